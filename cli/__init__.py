@@ -1,0 +1,1 @@
+"""The command line: the only part of matmill that talks to the terminal."""

@@ -1,0 +1,1 @@
+"""Generates, compiles, caches and calls Numba kernels."""

@@ -1,0 +1,1 @@
+"""Parses a program into instructions, and interprets them."""

@@ -1,0 +1,1 @@
+"""The arrays and `np.` names that a program sees, composed from ops."""

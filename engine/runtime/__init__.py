@@ -1,0 +1,1 @@
+"""Runs passes: workers, the executor and the buffer pool."""

@@ -1,0 +1,1 @@
+"""Turns the graph into passes, from metadata alone."""

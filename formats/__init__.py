@@ -1,0 +1,1 @@
+"""Moves arrays to and from files."""
