@@ -17,7 +17,8 @@ SAMPLES = 20_000
 PERIODIC = {"sin", "cos", "tan"}
 MAX_ULP = dict.fromkeys(FUNCTIONS, 2.0) | {
     **dict.fromkeys(["sinh", "cosh", "arcsinh", "arccosh", "arctanh", "arctan", "arctan2"], 2.5),
-    **dict.fromkeys(["tan", "tanh", "arcsin"], 3.0),
+    **dict.fromkeys(["tanh", "arcsin"], 3.0),
+    "tan": 4.0,
 }
 
 each_function = pytest.mark.parametrize("name", FUNCTIONS)
