@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from .files import DurableFile
 
 Shape = tuple[int, ...]
 Region = tuple[range, ...]
@@ -133,3 +137,40 @@ class Sink(Protocol):
         ...
 
     def writer(self, meter: Meter) -> Writer: ...
+
+
+class Draft(Protocol):
+    """A file being written, which will take its target's place."""
+
+    def create(
+        self,
+        member: str,
+        shape: Shape,
+        dtype: np.dtype,
+        storage: Storage,
+        attributes: Mapping[str, str],
+    ) -> Sink: ...
+
+    def finish(self) -> None:
+        """Take in what the target holds now, bar the members created here, and close."""
+        ...
+
+    def abandon(self) -> None: ...
+
+
+class Format(Protocol):
+    """One kind of file."""
+
+    def open(self, location: Location) -> dict[Location, Source]:
+        """The array at `location`, or each one that its member matches, in natural order."""
+        ...
+
+    def check_target(self, path: Path, members: Sequence[str]) -> None:
+        """Refuse members that cannot be written to `path`, which need not exist."""
+        ...
+
+    def kept_bytes(self, path: Path, members: Sequence[str]) -> int:
+        """About how much of an existing file is carried over when `members` are replaced."""
+        ...
+
+    def draft(self, file: DurableFile, target: Path) -> Draft: ...

@@ -1,0 +1,33 @@
+"""HDF5, which also stands behind any suffix that no other format claims."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..base import Draft, Location, Source
+from ..files import DurableFile
+from ..registry import register_format
+
+
+@register_format("hdf5", suffixes=[".h5", ".hdf5", ".hdf", ".he5", ".nxs"])
+class Hdf5:
+    """Each method imports what it needs, so that registering costs nothing."""
+
+    def open(self, location: Location) -> dict[Location, Source]:
+        from .lookup import open_members
+
+        return open_members(location)
+
+    def check_target(self, path: Path, members: Sequence[str]) -> None:
+        from .target import check_target
+
+        check_target(path, members)
+
+    def kept_bytes(self, path: Path, members: Sequence[str]) -> int:
+        from .target import kept_bytes
+
+        return kept_bytes(path, members)
+
+    def draft(self, file: DurableFile, target: Path) -> Draft:
+        from .draft import Hdf5Draft
+
+        return Hdf5Draft(file, target)

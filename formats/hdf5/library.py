@@ -1,0 +1,165 @@
+"""Reading through h5py and hdf5plugin, one thread at a time, whatever we cannot read directly."""
+
+import math
+import os
+import threading
+from collections.abc import Sequence
+from time import perf_counter
+
+import h5py
+import numpy as np
+from h5py import h5d, h5p, h5s, h5z
+
+from ..base import FormatError, Meter, Reader, Region, Source, Stamp
+from ..contiguous import SCRATCH_BYTES
+from ..files import Buffer, Shared
+from ..grid import Box, GridReader, batch_limit, batches, grid_reader_bytes, grid_shape
+from ..stamps import check_unchanged
+from ..storage import row_major_chunks
+from .access import OPEN_FILE_BYTES, Found, hdf5_errors, open_file
+
+MOST_CHUNKS = 256  # HDF5 spends several KiB on each chunk that one call touches
+PLUGIN_BYTES = 16 << 20
+DECODING_COPIES = 5  # stored, grown by doubling while inflating, and unshuffled
+INNER_FILE_BYTES = 1 << 20
+
+
+class LibrarySource:
+    """`inner` are the sources of a virtual dataset, and `more_stamps` those of other files."""
+
+    def __init__(
+        self,
+        found: Found,
+        name: str,
+        stored: np.dtype,
+        more_stamps: tuple[Stamp, ...],
+        inner: Sequence[Source] = (),
+        raw_folder: str = "",
+    ) -> None:
+        dataset = found.node
+        plist = dataset.id.get_create_plist()
+        self.name = name
+        self.shape: tuple[int, ...] = dataset.shape
+        self.dtype = stored.newbyteorder("=")
+        self.chunks: tuple[int, ...] | None = dataset.chunks
+        self.encoded = bool(self.chunks and plist.get_nfilters())
+        self.stamps = tuple(dict.fromkeys(found.stamps + more_stamps))
+        self.chunk_bytes = math.prod(self.chunks or ()) * stored.itemsize
+        self.shared_bytes = OPEN_FILE_BYTES + max(
+            (DECODING_COPIES * math.prod(s.chunks or ()) * 16 for s in inner if s.encoded),
+            default=0,
+        )
+        self.shared_bytes += INNER_FILE_BYTES * len(inner)
+        if self.encoded:
+            self.shared_bytes += DECODING_COPIES * self.chunk_bytes
+        filters = [plist.get_filter(index) for index in range(plist.get_nfilters())]
+        if inner or not all(h5z.filter_avail(item[0]) for item in filters):
+            import hdf5plugin  # noqa: F401  (registers its filters)
+
+            self.shared_bytes += PLUGIN_BYTES
+        self.unknown_filters = [item for item in filters if not h5z.filter_avail(item[0])]
+        self.lock = threading.Lock()
+        self._path, self._member = found.stamps[-1].path, h5py.h5i.get_name(dataset.id)
+        self._raw_folder = raw_folder
+        self.handle = Shared(self._open)
+        if inner:
+            self._check_descriptors()
+
+    def _check_descriptors(self) -> None:
+        """HDF5 holds all source files open, and reads fill values for any that it cannot open."""
+        import resource
+
+        soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        needed = len(self.stamps) + 64
+        if soft != resource.RLIM_INFINITY and soft < needed:
+            raise FormatError(
+                f"the virtual dataset {self.name} needs {len(self.stamps)} files open at once",
+                f"raise the limit with `ulimit -n {needed}`",
+            )
+
+    def _open(self) -> h5py.Dataset:
+        check_unchanged(self.stamps)
+        with hdf5_errors("read", self.name):
+            access = h5p.create(h5p.DATASET_ACCESS)
+            if self._raw_folder:
+                access.set_efile_prefix(os.fsencode(self._raw_folder))
+            file = open_file(self._path)
+            return h5py.Dataset(h5d.open(file.id, self._member, access))
+
+    def reader_bytes(self, cached_chunks: int) -> int:
+        if self.chunks and self.encoded:
+            count = math.prod(grid_shape(self.shape, self.chunks))
+            return grid_reader_bytes(self.chunk_bytes, count, cached_chunks)
+        return SCRATCH_BYTES + (32 << 10)
+
+    def reader(self, meter: Meter, cached_chunks: int) -> Reader:
+        reader = LibraryReader(self, meter)
+        if self.chunks and self.encoded:
+            return GridReader(reader, self.shape, self.chunks, self.dtype, cached_chunks)
+        return reader
+
+    def close(self) -> None:
+        pass
+
+
+class LibraryReader:
+    """Reads regions, and also serves as the loader of a `GridReader`."""
+
+    skipping = False
+
+    def __init__(self, source: LibrarySource, meter: Meter) -> None:
+        self.limit = min(MOST_CHUNKS, batch_limit(source.chunk_bytes))
+        self._source = source
+        self._meter = meter
+        self._dataset = source.handle()
+        self._scratch = Buffer()
+
+    def load(self, box: Box, into: np.ndarray) -> None:
+        source = self._source
+        region = tuple(
+            range(numbers[0] * chunk, min((numbers[-1] + 1) * chunk, length))
+            for numbers, chunk, length in zip(box, source.chunks or (), source.shape)
+        )
+        self._read(region, into)
+
+    def read(self, region: Region, out: np.ndarray) -> None:
+        """`out` may have any strides."""
+        if not region:
+            self._read(region, out)
+        elif self._source.chunks:
+            for cuts in batches(region, self._source.chunks, self.limit):
+                self._read_in_pieces(region, out, tuple(cut.place for cut in cuts))
+        elif out.size:
+            self._read_in_pieces(region, out, (slice(None),) * out.ndim)
+
+    def _read_in_pieces(self, region: Region, out: np.ndarray, places: tuple[slice, ...]) -> None:
+        region, out = tuple(map(range.__getitem__, region, places)), out[places]
+        pieces = row_major_chunks(out.shape, SCRATCH_BYTES // out.itemsize)
+        for cuts in batches(tuple(map(range, out.shape)), pieces):
+            part = out[tuple(cut.place for cut in cuts)]
+            values = np.ndarray(part.shape, part.dtype, self._scratch.take(part.nbytes))
+            self._read(tuple(wanted[cut.place] for wanted, cut in zip(region, cuts)), values)
+            part[...] = values
+
+    def _read(self, region: Region, into: np.ndarray) -> None:
+        """Fill the first corner of `into`, which is C-contiguous."""
+        source, began = self._source, perf_counter()
+        into[...] = 0  # HDF5 may leave unwritten parts untouched
+        try:
+            with source.lock, hdf5_errors("read", source.name):
+                here, there = h5s.create_simple(into.shape), self._dataset.id.get_space()
+                counts = tuple(map(len, region))
+                if region:
+                    starts, steps = zip(*((wanted.start, wanted.step) for wanted in region))
+                    here.select_hyperslab((0,) * len(region), counts)
+                    there.select_hyperslab(starts, counts, steps)
+                self._dataset.id.read(here, there, into)
+        except FormatError as error:
+            for code, _, _, label in source.unknown_filters:
+                error.hint = (
+                    f"it uses filter {code} ({label.decode(errors='replace') or 'unnamed'}), which "
+                    "is not installed; set HDF5_PLUGIN_PATH to a folder that has it"
+                )
+            raise
+        self._meter.read_bytes += math.prod(counts) * into.itemsize
+        self._meter.read_seconds += perf_counter() - began

@@ -1,0 +1,86 @@
+"""The known formats, and how the text of a location becomes a source."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import TypeVar
+
+from .base import Format, FormatError, Location, Source
+from .files import nearest_existing, os_errors
+from .names import is_pattern, natural_key, suggest
+
+F = TypeVar("F", bound=type[Format])
+
+MODULES = [".hdf5.format"]
+DEFAULT_FORMAT = "hdf5"
+FORMATS: dict[str, Format] = {}
+SUFFIXES: dict[str, str] = {}
+
+
+def register_format(name: str, suffixes: Sequence[str]) -> Callable[[F], F]:
+    def register(kind: F) -> F:
+        FORMATS[name] = kind()
+        SUFFIXES.update(dict.fromkeys(suffixes, name))
+        return kind
+
+    return register
+
+
+@cache
+def _load_formats() -> None:
+    for module in MODULES:
+        import_module(module, __package__)
+
+
+def format_for(path: Path) -> Format:
+    _load_formats()
+    return FORMATS[SUFFIXES.get(path.suffix.lower(), DEFAULT_FORMAT)]
+
+
+def parse_location(text: str, folder: Path) -> Location:
+    """`FILE:/DATASET`, with the file relative to `folder`."""
+    has_drive = re.match(r"[A-Za-z]:/.*:/", text)
+    split = text.find(":/", 2 if has_drive else 0)
+    if "\0" in text:
+        raise FormatError(f"{text!r} holds a null character")
+    if split <= 0:
+        file, _, member = text.partition(":")
+        example = f"{file or 'data.h5'}:/{member.lstrip('/') or 'name'}"
+        raise FormatError(
+            f"`{text}` does not name both a file and a dataset",
+            f"write FILE:/DATASET, as in `{example}`",
+        )
+    file = os.path.expanduser(text[:split])  # noqa: PTH111  (Path raises for an unknown user)
+    return Location(folder / file, text[split + 1 :])
+
+
+def open_source(location: Location) -> Source:
+    parts: dict[Location, Source] = {}
+    for path in _find_files(location.path.absolute()):
+        parts |= format_for(path).open(Location(path, location.member))
+    if (source := parts.get(Location(location.path.absolute(), location.member))) is not None:
+        return source
+    from .mosaic import join
+
+    return join(parts)
+
+
+def _find_files(path: Path) -> list[Path]:
+    root = nearest_existing(path)  # what exists is no pattern, whatever characters it has
+    if root == path:
+        return [path]
+    rest = path.relative_to(root)
+    problem = f"{path} does not exist"
+    if is_pattern(str(rest)):
+        names = glob.glob(str(rest), root_dir=root, recursive=True)  # noqa: PTH207  (skips dots)
+        paths = [root / name for name in sorted(names, key=natural_key)]
+        if files := [match for match in paths if not match.is_dir()]:
+            return files
+        problem = f"no file matches {path}"
+    with os_errors("read", path):
+        known = [entry.name for entry in root.iterdir() if not entry.name.startswith(".")]
+    raise FormatError(problem, suggest(rest.parts[0], known, str(root)))

@@ -1,0 +1,143 @@
+"""Files that stand beside a target until they replace it, and the locks that show who owns them.
+
+A run holds `flock` on each of its files. The kernel drops that lock however the run ends, so a
+file that can be locked is a leftover.
+"""
+
+import errno
+import fcntl
+import os
+import stat
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .base import FormatError
+from .files import DurableFile, OpenFile, os_errors
+
+DRAFT_SUFFIX = ".matmill-draft"
+LOCK_SUFFIX = ".matmill-lock"
+NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL}
+
+
+def _lock(descriptor: int, operation: int) -> bool:
+    """False where the file system has no locks."""
+    try:
+        fcntl.flock(descriptor, operation)
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
+        return False
+    return True
+
+
+def _is_at(descriptor: int, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.lstat())
+    except FileNotFoundError:
+        return False
+
+
+def _claim(path: Path, flags: int, mode: int) -> int:
+    """Open and lock `path`, starting over if it was removed while we waited for the lock."""
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | flags, mode)
+        try:
+            if not _lock(descriptor, fcntl.LOCK_EX) or _is_at(descriptor, path):
+                return descriptor
+        except BaseException:
+            os.close(descriptor)
+            raise
+        os.close(descriptor)
+
+
+def _beside(target: Path, ending: str) -> Path:
+    return target.with_name(f".{target.name[:48]}{ending}")  # names end at 255 bytes
+
+
+def _host() -> str:
+    return f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
+
+
+def create_draft(target: Path) -> DurableFile:
+    path = _beside(target, f".{_host()}.{os.getpid()}.{os.urandom(4).hex()}{DRAFT_SUFFIX}")
+    with os_errors("write", target):
+        mode = stat.S_IMODE(target.stat().st_mode) | 0o600 if target.exists() else 0o666
+        return DurableFile(_claim(path, os.O_EXCL, mode), str(target), path)
+
+
+@contextmanager
+def locked(target: Path) -> Iterator[None]:
+    """Keeps other runs from replacing `target`."""
+    path = _beside(target, f".{zlib.crc32(os.fsencode(target.name)):08x}{LOCK_SUFFIX}")
+    with os_errors("lock", target):
+        file = OpenFile(_claim(path, 0, 0o666), str(path))
+    try:
+        with suppress(OSError):
+            os.fchmod(file.descriptor, 0o666)  # others who may write the target wait here too
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+        file.close()
+
+
+def clear_leftovers(folder: Path) -> None:
+    with suppress(OSError):
+        for path in folder.glob(".*.matmill-*"):
+            if path.suffix in (DRAFT_SUFFIX, LOCK_SUFFIX):
+                with suppress(OSError):
+                    _clear_if_dead(path)
+
+
+def _clear_if_dead(path: Path) -> None:
+    file = OpenFile(os.open(path, os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK), str(path))
+    try:
+        is_dead = _lock(file.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB) or _owner_is_gone(path)
+        if is_dead and _is_at(file.descriptor, path):
+            path.unlink()
+    finally:
+        file.close()
+
+
+def _owner_is_gone(path: Path) -> bool:
+    """Without locks, only the drafts of this machine's processes can be judged."""
+    import psutil
+
+    match path.name.split("."):
+        case [*_, host, process, _, "matmill-draft"] if host == _host() and process.isdecimal():
+            return not psutil.pid_exists(int(process))
+    return False
+
+
+def check_no_writer(target: Path) -> None:
+    """Libraries such as HDF5 lock a file while they write it, and would lose their work."""
+    with os_errors("read", target), target.open("rb") as file:
+        try:
+            _lock(file.fileno(), fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FormatError(
+                f"{target} is open for writing elsewhere", "close it there, or write another file"
+            ) from None
+
+
+def inherit_access(file: OpenFile, target: Path) -> None:
+    """Give a draft its target's owner, permissions and access lists, as far as we may."""
+    status = target.stat()
+    for owner in (status.st_uid, -1):
+        with suppress(OSError):
+            os.fchown(file.descriptor, owner, status.st_gid)
+    with suppress(OSError, AttributeError):  # macOS has no os.listxattr
+        for name in os.listxattr(target):
+            with suppress(OSError):
+                os.setxattr(file.descriptor, name, os.getxattr(target, name))
+    with suppress(PermissionError):
+        os.fchmod(file.descriptor, stat.S_IMODE(status.st_mode))
+
+
+def flush_folder(folder: Path) -> None:
+    with suppress(OSError):  # not every file system can
+        file = OpenFile(os.open(folder, os.O_RDONLY), str(folder))
+        os.fsync(file.descriptor)
+        file.close()

@@ -1,0 +1,68 @@
+"""Checking and completing the `chunks` and `compression` of an output."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .base import FormatError, Shape, Storage
+
+CHUNK_BYTES = 1 << 20
+LARGEST_CHUNK_BYTES = 1 << 30
+MOST_AXES = 32
+LEVELS = {"gzip": range(10), "lzf": range(0), "zstd": range(1, 23), "bitshuffle": range(0)}
+
+
+class Compression(NamedTuple):
+    name: str
+    level: int | None
+
+
+def parse_compression(text: str | None) -> Compression | None:
+    if text is None or text == "none":
+        return None
+    name, colon, level = text.partition(":")
+    if name not in LEVELS:
+        known = ", ".join(f"{k}, {k}:N" if levels else k for k, levels in LEVELS.items())
+        raise FormatError(f"unknown compression `{text}`", f"choose from {known} and none")
+    if not colon:
+        return Compression(name, None)
+    levels = LEVELS[name]
+    if level not in map(str, levels):
+        hint = f"its levels run from {levels[0]} to {levels[-1]}" if levels else f"write `{name}`"
+        raise FormatError(f"{name} has no level `{level}`", hint)
+    return Compression(name, int(level))
+
+
+def check_storage(storage: Storage, shape: Shape, dtype: Any) -> Storage:
+    """What `storage` comes to for this array. Scalars and empty arrays are stored plainly."""
+    itemsize = np.dtype(dtype).itemsize
+    compression = storage.compression if parse_compression(storage.compression) else None
+    chunks = storage.chunks
+    if len(shape) > MOST_AXES:
+        raise FormatError(f"an output can have {MOST_AXES} axes, and this one has {len(shape)}")
+    if chunks is not None:
+        hint = "give a positive length for each axis, or -1 for all of it"
+        if len(chunks) != len(shape):
+            raise FormatError(f"chunks {list(chunks)} do not fit an array of shape {shape}", hint)
+        if any(type(chunk) is not int or (chunk < 1 and chunk != -1) for chunk in chunks):
+            raise FormatError(f"chunks {list(chunks)} hold an impossible length", hint)
+        chunks = tuple(n if chunk == -1 else min(chunk, n) for chunk, n in zip(chunks, shape))
+    if not shape or 0 in shape:
+        return Storage()
+    if chunks is None and compression:
+        chunks = row_major_chunks(shape, CHUNK_BYTES // itemsize)
+    if chunks and (size_bytes := math.prod(chunks) * itemsize) > LARGEST_CHUNK_BYTES:
+        raise FormatError(
+            f"chunks {list(chunks)} take {size_bytes / 2**30:.1f} GiB each, and the limit is 1 GiB",
+            "chunks of about 1 MiB work well",
+        )
+    return Storage(chunks, compression)
+
+
+def row_major_chunks(shape: Shape, elements: int) -> Shape:
+    chunks: list[int] = []
+    for length in reversed(shape):
+        chunks.insert(0, min(length, elements))
+        elements //= chunks[0]
+    return tuple(chunks)
