@@ -25,6 +25,8 @@ class Layout:
 
     def __init__(self, shape: Shape, stored: np.dtype) -> None:
         self.stored = stored
+        self.scratch_bytes = min(math.prod(shape) * stored.itemsize, SCRATCH_BYTES)
+        self.access_bytes = self.scratch_bytes + (16 << 10)  # all that a reader or writer needs
         self.strides = [stored.itemsize * math.prod(shape[a + 1 :]) for a in range(len(shape))]
 
     def runs(
@@ -86,7 +88,7 @@ class ContiguousReader:
         self._offset = offset
         self._layout = layout
         self._meter = meter
-        self._scratch = Buffer()
+        self._scratch = Buffer(layout.scratch_bytes)
 
     def read(self, region: Region, out: np.ndarray, shift: int = 0) -> None:
         """`out` may have any strides. `shift` moves the array's start in the file."""
@@ -125,18 +127,13 @@ class ContiguousSource:
         self._layout = Layout(shape, stored)
 
     def reader_bytes(self, cached_chunks: int) -> int:
-        return scratch_bytes(math.prod(self.shape) * self.dtype.itemsize)
+        return self._layout.access_bytes
 
     def reader(self, meter: Meter, cached_chunks: int) -> ContiguousReader:
         return ContiguousReader(self._file(), self._offset, self._layout, meter)
 
     def close(self) -> None:
         pass
-
-
-def scratch_bytes(array_bytes: int) -> int:
-    """A bound on the memory that it takes to read or write parts of an array of this size."""
-    return min(array_bytes, SCRATCH_BYTES) + (16 << 10)
 
 
 class ContiguousSink:
@@ -148,13 +145,12 @@ class ContiguousSink:
         self.file = file
         self.offset = offset
         self.layout = Layout(shape, dtype)
-        self._array_bytes = math.prod(shape) * dtype.itemsize
         # Short gaps are read and written back, so no other thread may fill them meanwhile. The
         # kernel lets only one thread at a time write to a file's pages in any case.
         self.lock = threading.Lock()
 
     def writer_bytes(self, block_bytes: int) -> int:
-        return scratch_bytes(self._array_bytes)
+        return self.layout.access_bytes
 
     def writer(self, meter: Meter) -> "ContiguousWriter":
         return ContiguousWriter(self, meter)
@@ -164,7 +160,7 @@ class ContiguousWriter:
     def __init__(self, sink: ContiguousSink, meter: Meter) -> None:
         self._sink = sink
         self._meter = meter
-        self._scratch = Buffer()
+        self._scratch = Buffer(sink.layout.scratch_bytes)
 
     def write(self, region: Region, block: np.ndarray) -> None:
         began, sink = perf_counter(), self._sink

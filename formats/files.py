@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sys
 import threading
 import weakref
@@ -31,8 +32,10 @@ def os_errors(action: str, name: object) -> Iterator[None]:
 
 
 def failure(action: str, name: object, error: Exception) -> FormatError:
-    code = getattr(error, "errno", None)
-    cause = os.strerror(code) if code else str(error.args[0] if error.args else error)
+    cause = " ".join(str(error.args[0] if error.args else error).split())
+    quoted = re.search(r"errno = ([0-9]+)", cause)  # as the HDF5 library reports it
+    if code := int(quoted[1]) if quoted else getattr(error, "errno", None):
+        cause = os.strerror(code)
     return FormatError(f"cannot {action} {name}: {cause}")
 
 
@@ -53,14 +56,18 @@ def check_space(folder: Path, needed_bytes: int, purpose: str) -> None:
 
 
 class Buffer:
-    """Memory that is reused, because touching fresh pages costs more than filling them."""
+    """Memory that is reused, because touching fresh pages costs more than filling them.
 
-    def __init__(self) -> None:
+    Asking for the likely size at once spares a moment with two buffers; idle pages cost nothing.
+    """
+
+    def __init__(self, likely_bytes: int = 0) -> None:
+        self._likely_bytes = likely_bytes
         self._memory = np.empty(0, np.uint8)
 
     def take(self, size_bytes: int) -> np.ndarray:
         if size_bytes > self._memory.size:
-            self._memory = np.empty(size_bytes, np.uint8)
+            self._memory = np.empty(max(size_bytes, self._likely_bytes), np.uint8)
         return self._memory[:size_bytes]
 
 

@@ -7,13 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TypeVar
 
 from .base import Format, FormatError, Location, Source
 from .files import nearest_existing, os_errors
 from .names import is_pattern, natural_key, suggest
-
-F = TypeVar("F", bound=type[Format])
 
 MODULES = [".hdf5.format"]
 DEFAULT_FORMAT = "hdf5"
@@ -21,8 +18,8 @@ FORMATS: dict[str, Format] = {}
 SUFFIXES: dict[str, str] = {}
 
 
-def register_format(name: str, suffixes: Sequence[str]) -> Callable[[F], F]:
-    def register(kind: F) -> F:
+def register_format(name: str, suffixes: Sequence[str]) -> Callable[[type], type]:
+    def register(kind: type) -> type:
         FORMATS[name] = kind()
         SUFFIXES.update(dict.fromkeys(suffixes, name))
         return kind

@@ -39,12 +39,12 @@ def _is_at(descriptor: int, path: Path) -> bool:
         return False
 
 
-def _claim(path: Path, flags: int, mode: int) -> int:
+def _claim(path: Path, flags: int, mode: int, operation: int) -> int:
     """Open and lock `path`, starting over if it was removed while we waited for the lock."""
     while True:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | flags, mode)
         try:
-            if not _lock(descriptor, fcntl.LOCK_EX) or _is_at(descriptor, path):
+            if not _lock(descriptor, operation) or _is_at(descriptor, path):
                 return descriptor
         except BaseException:
             os.close(descriptor)
@@ -64,7 +64,8 @@ def create_draft(target: Path) -> DurableFile:
     path = _beside(target, f".{_host()}.{os.getpid()}.{os.urandom(4).hex()}{DRAFT_SUFFIX}")
     with os_errors("write", target):
         mode = stat.S_IMODE(target.stat().st_mode) | 0o600 if target.exists() else 0o666
-        return DurableFile(_claim(path, os.O_EXCL, mode), str(target), path)
+        # A shared lock, or it would shut out readers in the moment after the rename.
+        return DurableFile(_claim(path, os.O_EXCL, mode, fcntl.LOCK_SH), str(target), path)
 
 
 @contextmanager
@@ -72,7 +73,7 @@ def locked(target: Path) -> Iterator[None]:
     """Keeps other runs from replacing `target`."""
     path = _beside(target, f".{zlib.crc32(os.fsencode(target.name)):08x}{LOCK_SUFFIX}")
     with os_errors("lock", target):
-        file = OpenFile(_claim(path, 0, 0o666), str(path))
+        file = OpenFile(_claim(path, 0, 0o666, fcntl.LOCK_EX), str(path))
     try:
         with suppress(OSError):
             os.fchmod(file.descriptor, 0o666)  # others who may write the target wait here too

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import h5py
+from h5py import h5f, h5i  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..base import FormatError, Stamp
 from ..files import failure, os_errors
@@ -50,16 +51,21 @@ def open_file(path: Path | str) -> h5py.File:
         # If this process has the file open already, HDF5 demands the same locking as then.
         for locking in (None, True, "best-effort") if "locking" in str(error) else ():
             with suppress(OSError):
-                file = h5py.File(path, "r", locking=locking)
-                file.flush()
-                return file
+                return _flushed(h5py.File(path, "r", locking=locking))
         if "signature not found" in str(error):
             raise FormatError(f"{path} is not an HDF5 file") from error
         if "truncated file" in str(error):
             raise FormatError(f"{path} is truncated", "copy or download the file again") from error
         raise failure("read", path, error) from error
     limit_cache(file)
-    file.flush()
+    return _flushed(file)
+
+
+def _flushed(file: h5py.File) -> h5py.File:
+    """What this process has written through other handles must reach the file before we read."""
+    if file.id.get_intent() & h5f.ACC_RDWR:
+        for identifier in h5f.get_obj_ids(file.id, h5f.OBJ_FILE | h5f.OBJ_DATASET):
+            h5f.flush(identifier)
     return file
 
 
@@ -81,6 +87,11 @@ class Found(NamedTuple):
     node: Any
     stamps: tuple[Stamp, ...]  # of the files on the way; the last one holds the node
 
+    @property
+    def member(self) -> bytes:
+        """The node's name in its own file."""
+        return h5i.get_name(self.node.id)
+
 
 class Files:
     """The files that one look-up has open."""
@@ -92,7 +103,8 @@ class Files:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._roots.clear()
+        for root in self._roots.values():  # a traceback would keep them open
+            root.node.file.close()
 
     def root(self, path: Path | str) -> Found:
         path = str(path)

@@ -5,11 +5,10 @@ import threading
 from collections.abc import Iterator
 from time import perf_counter
 
-import h5py
 import numpy as np
 
 from ..base import FormatError, Meter, Reader, Region
-from ..contiguous import READ_GAP_BYTES, ContiguousReader, Layout, scratch_bytes
+from ..contiguous import READ_GAP_BYTES, ContiguousReader, Layout
 from ..files import Buffer, as_bytes, input_file
 from ..grid import (
     BATCH_BYTES,
@@ -56,9 +55,12 @@ class ChunkedSource:
         self.stamps = found.stamps
         self.chunk_bytes = math.prod(self.chunks) * stored.itemsize
         self._count = math.prod(grid_shape(self.shape, self.chunks))
+        self.batch = min(batch_limit(self.chunk_bytes), self._count)
+        # The most that one call reads. A chunk that would not compress comes out a little larger.
+        self.stored_bytes = self.chunk_bytes * 5 // 4 + 1024 + BATCH_BYTES * (self.batch > 1)
         self.shared_bytes = index_bytes(self._count)
         self.file = input_file(found.stamps[-1])
-        self._member = h5py.h5i.get_name(found.node.id)
+        self._member = found.member
         self._index: ChunkIndex | None = None
         self._lock = threading.Lock()
 
@@ -82,11 +84,11 @@ class ChunkedSource:
     def reader_bytes(self, cached_chunks: int) -> int:
         total = indexing_bytes(self._count)
         if self._reads_in_place():
-            return total + scratch_bytes(self.chunk_bytes) + (16 << 10)
+            return total + Layout(self.chunks, self.stored).access_bytes
         total += grid_reader_bytes(self.chunk_bytes, self._count, cached_chunks)
-        total += self.chunk_bytes * 5 // 4  # as stored, if it would not compress
-        if (batch := min(batch_limit(self.chunk_bytes), self._count)) > 1:
-            total += BATCH_BYTES + batch * (3 * self.chunk_bytes + 320)
+        total += self.stored_bytes
+        if self.batch > 1:  # stacked, shuffled, and gathered from between gaps
+            total += self.batch * (3 * self.chunk_bytes + 320)
         return total + (decoder_bytes(self.filters, self.chunk_bytes) if self.encoded else 0)
 
     def reader(self, meter: Meter, cached_chunks: int) -> Reader:
@@ -123,7 +125,7 @@ class ChunkLoader:
     skipping = True
 
     def __init__(self, source: ChunkedSource, meter: Meter) -> None:
-        self.limit = batch_limit(source.chunk_bytes)
+        self.limit = source.batch
         self._source = source
         self._meter = meter
         self._file = source.file()
@@ -131,7 +133,8 @@ class ChunkLoader:
         itemsize = source.stored.itemsize
         self._shuffled = self.limit > 1 and source.filters[:1] == [Filter(SHUFFLE, (itemsize,))]
         self._decoder = Decoder(source.filters, source.chunk_bytes)
-        self._stored, self._stacked, self._planes = Buffer(), Buffer(), Buffer()
+        self._stored = Buffer(source.stored_bytes)
+        self._stacked, self._planes = (Buffer(self.limit * source.chunk_bytes) for _ in range(2))
 
     def load(self, box: Box, into: np.ndarray) -> None:
         source, meter = self._source, self._meter
@@ -203,7 +206,7 @@ class ChunkLoader:
                 try:
                     decode(data[start:stop], mask, target[number])
                 except Corrupt as error:
-                    raise self._corrupt(index, offsets[number], error) from error
+                    raise self._corrupt(index, offsets.item(number), error) from error
         if late_unshuffle:
             unshuffle_rows(self._source.stored.itemsize, target, rows)
 

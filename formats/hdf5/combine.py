@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5, h5a, h5d, h5g, h5l, h5o, h5p, h5r, h5s, h5t
+from h5py import h5, h5a, h5d, h5g, h5l, h5o, h5p, h5r, h5s, h5t  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..grid import batches
 from ..storage import row_major_chunks

@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5t
+from h5py import h5d, h5t  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..base import FormatError, Source, Stamp
 from ..contiguous import ContiguousSource

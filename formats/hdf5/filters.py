@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import imagecodecs
 import numpy as np
@@ -59,13 +59,15 @@ def unshuffle_rows(itemsize: int, rows: np.ndarray, out: np.ndarray) -> None:
 
 def _strip_checksum(data: np.ndarray) -> np.ndarray:
     body, stored = data[:-CHECKSUM_BYTES], data[-CHECKSUM_BYTES:].tobytes()
-    wanted = struct.pack("<I", imagecodecs.h5checksum_fletcher32(body) if body.size else 0)
+    wanted = struct.pack(
+        "<I", imagecodecs.h5checksum_fletcher32(cast(bytes, body)) if body.size else 0
+    )
     if stored not in (wanted, bytes(wanted[i] for i in (1, 0, 3, 2))):  # HDF5 1.6 swapped bytes
         raise Corrupt("its checksum does not match")
     return body
 
 
-def _blosc(data: np.ndarray, out: np.ndarray) -> Any:
+def _blosc(data: Any, out: Any) -> Any:
     decoded_bytes, _, stored_bytes = struct.unpack_from("<III", data.data, 4)
     if decoded_bytes != out.size or stored_bytes > data.size:
         raise Corrupt("its Blosc header has the wrong sizes")
@@ -81,7 +83,7 @@ def _check_blocks(data: np.ndarray, blocks: int, tail_bytes: int) -> None:
         raise Corrupt("its blocks run past its end")
 
 
-def _lz4(data: np.ndarray, out: np.ndarray) -> Any:
+def _lz4(data: Any, out: Any) -> Any:
     decoded_bytes, block_bytes = struct.unpack_from(">QI", data.data)
     if decoded_bytes != out.size or not block_bytes:
         raise Corrupt("its LZ4 header has the wrong sizes")

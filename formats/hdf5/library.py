@@ -8,7 +8,7 @@ from time import perf_counter
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p, h5s, h5z
+from h5py import h5d, h5p, h5s, h5z  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..base import FormatError, Meter, Reader, Region, Source, Stamp
 from ..contiguous import SCRATCH_BYTES
@@ -59,7 +59,7 @@ class LibrarySource:
             self.shared_bytes += PLUGIN_BYTES
         self.unknown_filters = [item for item in filters if not h5z.filter_avail(item[0])]
         self.lock = threading.Lock()
-        self._path, self._member = found.stamps[-1].path, h5py.h5i.get_name(dataset.id)
+        self._path, self._member = found.stamps[-1].path, found.member
         self._raw_folder = raw_folder
         self.handle = Shared(self._open)
         if inner:
@@ -112,7 +112,7 @@ class LibraryReader:
         self._source = source
         self._meter = meter
         self._dataset = source.handle()
-        self._scratch = Buffer()
+        self._scratch = Buffer(SCRATCH_BYTES)
 
     def load(self, box: Box, into: np.ndarray) -> None:
         source = self._source

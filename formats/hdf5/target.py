@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+from h5py import h5o  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..base import FormatError
 from ..names import member_parts
@@ -76,6 +77,6 @@ def kept_bytes(path: Path, members: Sequence[str]) -> int:
         freed_bytes = sum(
             dataset.id.get_storage_size()
             for dataset in replaced
-            if dataset is not None and h5py.h5o.get_info(dataset.id).rc == 1
+            if dataset is not None and h5o.get_info(dataset.id).rc == 1
         )
     return max(path.stat().st_size - freed_bytes, 0)

@@ -34,7 +34,7 @@ def open_virtual(
             if path is None:
                 raise Missing(f"{file_name} does not exist")
             inner = files.find(files.root(path), member)
-            sources[file_name, member] = open_inner(inner, f"{path}:{member}")
+            sources[file_name, member] = open_inner(inner, f"{path}:{inner.node.name}")
         return sources[file_name, member]
 
     for number in range(plist.get_virtual_count()):
@@ -46,7 +46,7 @@ def open_virtual(
             for file_name, member in _expand(names, place, shape):
                 source = source_at(file_name, member)
                 part = plist.get_virtual_srcspace(number)
-                _check_covers(source, part, place, f"{file_name}:{member}")
+                _check_covers(source, part, place, f"{file_name}:/{member.lstrip('/')}")
                 tiles.append(_tile(place, shape, source, part, fill.dtype))
         except Missing as error:
             message = f"the virtual dataset {name} lacks a source: {error.message}"

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 from matmill.formats import contiguous, grid
-from matmill.formats.base import Location, Meter, Storage
+from matmill.formats.base import FormatError, Location, Meter, Storage
 from matmill.formats.hdf5 import chunked
 from matmill.formats.outputs import Outputs
 
@@ -58,3 +58,10 @@ def limits(size_bytes):
             patch.setattr(grid, "BATCH_BYTES", size_bytes)
             patch.setattr(chunked, "BATCH_BYTES", size_bytes)
         yield
+
+
+@contextmanager
+def refused(words):
+    with pytest.raises(FormatError) as caught:
+        yield
+    assert words in f"{caught.value.message}; {caught.value.hint}"
