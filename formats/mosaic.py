@@ -28,6 +28,11 @@ def whole(shape: Shape) -> Region:
     return tuple(range(length) for length in shape)
 
 
+def _passing_bytes(source: Source) -> int:
+    """The part of `shared_bytes` that only one source in the process needs at a time."""
+    return getattr(source, "passing_bytes", 0)
+
+
 class Mosaic:
     """Later tiles lie over earlier ones, and `fill` shows where there is none.
 
@@ -69,7 +74,12 @@ class Mosaic:
 
     @property
     def shared_bytes(self) -> int:
-        return sum(source.shared_bytes for source in self._sources)
+        lasting = (source.shared_bytes - _passing_bytes(source) for source in self._sources)
+        return sum(lasting) + self.passing_bytes
+
+    @property
+    def passing_bytes(self) -> int:
+        return max(map(_passing_bytes, self._sources), default=0)
 
     def reader_bytes(self, cached_chunks: int) -> int:
         needs = sorted(source.reader_bytes(cached_chunks) for source in self._sources)

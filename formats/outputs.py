@@ -156,6 +156,7 @@ class Outputs:
                     before = target.stamp()
                     target.check()
                     target.draft.finish()
+                    staging.check_present(target.file)
                     if before:
                         staging.inherit_access(target.file, path)
                     os.fsync(target.file.descriptor)

@@ -68,6 +68,16 @@ def create_draft(target: Path) -> DurableFile:
         return DurableFile(_claim(path, os.O_EXCL, mode, fcntl.LOCK_SH), str(target), path)
 
 
+def hold(draft: DurableFile, is_held: bool) -> None:
+    """Lets a library that insists on its own lock stand in for ours."""
+    _lock(draft.descriptor, fcntl.LOCK_SH if is_held else fcntl.LOCK_UN)
+
+
+def check_present(draft: DurableFile) -> None:
+    if not _is_at(draft.descriptor, draft.path):
+        raise FormatError(f"cannot write {draft.name}: {draft.path} was removed during the run")
+
+
 @contextmanager
 def locked(target: Path) -> Iterator[None]:
     """Keeps other runs from replacing `target`."""

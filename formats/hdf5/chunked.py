@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator
+from contextlib import nullcontext
 from time import perf_counter
 
 import numpy as np
@@ -25,6 +26,9 @@ from .filters import SHUFFLE, Corrupt, Decoder, Filter, can_decode, decoder_byte
 from .index import ChunkIndex, can_index, index_bytes, indexing_bytes
 
 LARGEST_ENCODED_BYTES = 1 << 30  # the codecs count in 32 bits
+# Handing the GIL over takes longer than decoding such a chunk, so threads take turns by batch.
+TINY_CHUNK_BYTES = 4 << 10
+INDEXING = threading.Lock()
 
 
 def open_chunked(
@@ -58,14 +62,18 @@ class ChunkedSource:
         self.batch = min(batch_limit(self.chunk_bytes), self._count)
         # The most that one call reads. A chunk that would not compress comes out a little larger.
         self.stored_bytes = self.chunk_bytes * 5 // 4 + 1024 + BATCH_BYTES * (self.batch > 1)
-        self.shared_bytes = index_bytes(self._count)
+        self.passing_bytes = indexing_bytes(self._count)
+        self.shared_bytes = index_bytes(self._count) + self.passing_bytes
         self.file = input_file(found.stamps[-1])
         self._member = found.member
         self._index: ChunkIndex | None = None
-        self._lock = threading.Lock()
+        is_tiny = self.chunk_bytes <= TINY_CHUNK_BYTES
+        self.turn = threading.Lock() if is_tiny else nullcontext()
 
     def index(self) -> ChunkIndex:
-        with self._lock:
+        if self._index is not None:
+            return self._index
+        with INDEXING:
             if self._index is None:
                 stamp = self.stamps[-1]
                 check_stamp(stamp)
@@ -82,10 +90,9 @@ class ChunkedSource:
         return not self.encoded and batch_limit(self.chunk_bytes) == 1
 
     def reader_bytes(self, cached_chunks: int) -> int:
-        total = indexing_bytes(self._count)
         if self._reads_in_place():
-            return total + Layout(self.chunks, self.stored).access_bytes
-        total += grid_reader_bytes(self.chunk_bytes, self._count, cached_chunks)
+            return Layout(self.chunks, self.stored).access_bytes
+        total = grid_reader_bytes(self.chunk_bytes, self._count, cached_chunks)
         total += self.stored_bytes
         if self.batch > 1:  # stacked, shuffled, and gathered from between gaps
             total += self.batch * (3 * self.chunk_bytes + 320)
@@ -179,7 +186,8 @@ class ChunkLoader:
         offsets, sizes, masks = index.select(box)
         rows = as_bytes(into).reshape(len(sizes), -1)
         if source.encoded:
-            self._decode_rows(index, offsets, sizes, masks, rows)
+            with source.turn:
+                self._decode_rows(index, offsets, sizes, masks, rows)
         elif sizes.all() and (np.diff(offsets) == source.chunk_bytes).all():
             self._fetch(int(offsets[0]), as_bytes(into))
         else:

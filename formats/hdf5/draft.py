@@ -14,6 +14,7 @@ from ..base import FormatError, Shape, Sink, Storage
 from ..contiguous import ContiguousSink
 from ..files import DurableFile
 from ..names import member_parts
+from ..staging import hold
 from ..storage import parse_compression
 from .access import LIBRARY_ERRORS, hdf5_errors, limit_cache, open_file
 from .target import has_content
@@ -30,16 +31,23 @@ class Hdf5Draft:
                 with open_file(target) as old:
                     self._user_bytes = old.userblock_size
                     self._ordered = bool(old["/"].id.get_create_plist().get_link_creation_order())
-            self._hdf5 = h5py.File(
-                file.path,
-                "w",
-                libver=("v108", "latest"),  # the oldest that takes attributes of any size
-                locking=False,
-                rdcc_nbytes=0,
-                userblock_size=self._user_bytes,
-                track_order=self._ordered,
-            )
+            try:
+                self._hdf5 = self._create_file()
+            except BlockingIOError:  # HDF5_USE_FILE_LOCKING overrules `locking`
+                hold(file, False)
+                self._hdf5 = self._create_file()
             limit_cache(self._hdf5)
+
+    def _create_file(self) -> h5py.File:
+        return h5py.File(
+            self._file.path,
+            "w",
+            libver=("v108", "latest"),  # the oldest that takes attributes of any size
+            locking=False,
+            rdcc_nbytes=0,
+            userblock_size=self._user_bytes,
+            track_order=self._ordered,
+        )
 
     def create(
         self,
@@ -89,6 +97,7 @@ class Hdf5Draft:
                 combine(old, self._hdf5, self._members)
         with hdf5_errors("write", self._target):
             self._hdf5.close()
+            hold(self._file, True)
 
     def _copy_user_block(self, size_bytes: int) -> None:
         if size_bytes > self._user_bytes:

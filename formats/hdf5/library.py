@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from collections.abc import Sequence
 from time import perf_counter
 
@@ -19,7 +18,6 @@ from ..storage import row_major_chunks
 from .access import OPEN_FILE_BYTES, Found, hdf5_errors, open_file
 
 MOST_CHUNKS = 256  # HDF5 spends several KiB on each chunk that one call touches
-PLUGIN_BYTES = 16 << 20
 DECODING_COPIES = 5  # stored, grown by doubling while inflating, and unshuffled
 INNER_FILE_BYTES = 1 << 20
 
@@ -45,20 +43,15 @@ class LibrarySource:
         self.encoded = bool(self.chunks and plist.get_nfilters())
         self.stamps = tuple(dict.fromkeys(found.stamps + more_stamps))
         self.chunk_bytes = math.prod(self.chunks or ()) * stored.itemsize
-        self.shared_bytes = OPEN_FILE_BYTES + max(
-            (DECODING_COPIES * math.prod(s.chunks or ()) * 16 for s in inner if s.encoded),
-            default=0,
+        decoded = (
+            math.prod(s.chunks or ()) * s.dtype.itemsize for s in (self, *inner) if s.encoded
         )
+        self.shared_bytes = self.passing_bytes = DECODING_COPIES * max(decoded, default=0)
         self.shared_bytes += INNER_FILE_BYTES * len(inner)
-        if self.encoded:
-            self.shared_bytes += DECODING_COPIES * self.chunk_bytes
         filters = [plist.get_filter(index) for index in range(plist.get_nfilters())]
         if inner or not all(h5z.filter_avail(item[0]) for item in filters):
             import hdf5plugin  # noqa: F401  (registers its filters)
-
-            self.shared_bytes += PLUGIN_BYTES
         self.unknown_filters = [item for item in filters if not h5z.filter_avail(item[0])]
-        self.lock = threading.Lock()
         self._path, self._member = found.stamps[-1].path, found.member
         self._raw_folder = raw_folder
         self.handle = Shared(self._open)
@@ -89,8 +82,8 @@ class LibrarySource:
     def reader_bytes(self, cached_chunks: int) -> int:
         if self.chunks and self.encoded:
             count = math.prod(grid_shape(self.shape, self.chunks))
-            return grid_reader_bytes(self.chunk_bytes, count, cached_chunks)
-        return SCRATCH_BYTES + (32 << 10)
+            return OPEN_FILE_BYTES + grid_reader_bytes(self.chunk_bytes, count, cached_chunks)
+        return OPEN_FILE_BYTES + SCRATCH_BYTES
 
     def reader(self, meter: Meter, cached_chunks: int) -> Reader:
         reader = LibraryReader(self, meter)
@@ -146,7 +139,7 @@ class LibraryReader:
         source, began = self._source, perf_counter()
         into[...] = 0  # HDF5 may leave unwritten parts untouched
         try:
-            with source.lock, hdf5_errors("read", source.name):
+            with hdf5_errors("read", source.name):
                 here, there = h5s.create_simple(into.shape), self._dataset.id.get_space()
                 counts = tuple(map(len, region))
                 if region:

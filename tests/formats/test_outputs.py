@@ -282,3 +282,22 @@ def test_no_file_is_replaced_unless_all_can_be(tmp_path):
         with refused("would replace a group"):
             outputs.commit()
     assert listing(places[0].path) == ["b.h5"]
+
+
+def test_writing_works_when_hdf5_is_told_to_lock(out, monkeypatch):
+    save(out, VALUES)
+    monkeypatch.setenv("HDF5_USE_FILE_LOCKING", "TRUE")
+    with start(out) as run:
+        assert run.stdout.readline() == "staged\n"
+        publish(out, "/y", VALUES)
+        assert run.communicate()[0] == ""
+    assert (listing(out), members(out)) == (["out.h5"], ["new", "x", "y"])
+
+
+def test_a_draft_that_was_removed_is_noticed(out):
+    place = Location(out, "/x")
+    with Outputs([place], []) as outputs:
+        stage(outputs, place, VALUES)
+        next(out.parent.iterdir()).unlink()
+        with refused("was removed during the run"):
+            outputs.commit()

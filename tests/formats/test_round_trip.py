@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from matmill.formats.base import Location, Meter, Storage
 from matmill.formats.contiguous import scratch_array
 from matmill.formats.grid import as_index
+from matmill.formats.hdf5 import filters, native
 from matmill.formats.outputs import Outputs
 from matmill.formats.registry import open_source
 
@@ -127,3 +128,11 @@ def test_a_scratch_array_acts_as_an_array(data, shape, dtype, scale):
             expected[as_index(region)] = block
             region = data.draw(regions(shape))
             np.testing.assert_array_equal(read(array, region), expected[as_index(region)])
+
+
+def test_shuffling_without_blosc(monkeypatch):
+    data = sample(4 * 300 + 3, "u1")
+    expected = filters.shuffle(4, data, np.empty_like(data))
+    monkeypatch.setattr(native, "blosc", lambda _: None)
+    np.testing.assert_array_equal(filters.shuffle(4, data, np.empty_like(data)), expected)
+    np.testing.assert_array_equal(filters.unshuffle(4, expected, np.empty_like(data)), data)
