@@ -114,11 +114,12 @@ def _clear_if_dead(path: Path) -> None:
 
 def _owner_is_gone(path: Path) -> bool:
     """Without locks, only the drafts of this machine's processes can be judged."""
-    import psutil
-
     match path.name.split("."):
         case [*_, host, process, _, "matmill-draft"] if host == _host() and process.isdecimal():
-            return not psutil.pid_exists(int(process))
+            try:
+                os.kill(int(process), 0)  # sends nothing
+            except ProcessLookupError:
+                return True
     return False
 
 
