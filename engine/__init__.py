@@ -1,1 +1,21 @@
-"""The engine."""
+"""Compiles plans and runs them: parse, interpret, rewrite, schedule, generate, run, report."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .errors import MatmillError, PlanError, RunError
+
+if TYPE_CHECKING:
+    from .api import Result, run
+
+__all__ = ["MatmillError", "PlanError", "Result", "RunError", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    """NumPy loads only when a plan is run, so that `matmill --help` stays quick."""
+    if name not in __all__:
+        raise AttributeError(name)
+    from . import api
+
+    return getattr(api, name)

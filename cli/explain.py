@@ -1,0 +1,76 @@
+"""Prints what a plan would do: its instructions, and then its passes."""
+
+from __future__ import annotations
+
+import sys
+
+from ..engine.context import ExecutionContext
+from ..engine.language.program import listing
+from ..engine.reports import describe_pass
+from ..engine.runtime.events import PassRecord
+from ..engine.units import format_size
+from .terminal import Part, counted, lines_text, show
+
+ON_DATA = "depends on data: shown once"
+
+
+def show_explanation(context: ExecutionContext, kernels: bool) -> None:
+    lines: list[Part | list[Part]] = [("Instructions", "bold")]
+    for instruction, text in listing(context.plan.program.body):
+        marked = (
+            instruction and instruction.blocks and instruction.span in context.interpreter.on_data
+        )
+        number = instruction.span.line if instruction else ""
+        lines.append(
+            [(f"{number:>5}  ", "blue"), text, (f"  # {ON_DATA}" if marked else "", "yellow")]
+        )
+    records = list(context.evaluator.runner.records.values())
+    lines += ["", ("Passes", "bold")]
+    for record in records:
+        lines += _pass_lines(record, kernels)
+    unknown = [name for name in context.plan.outputs if name not in context.results]
+    if unknown:
+        lines.append(
+            (f"  the passes for {', '.join(unknown)} depend on data, and are not shown", "yellow")
+        )
+    read_bytes = sum(record.input_bytes * record.runs for record in records)
+    peak_bytes = max(
+        [record.predicted_peak_bytes for record in records],
+        default=context.evaluator.budget.fixed_bytes,
+    )
+    lines += [
+        "",
+        f"{counted(sum(record.runs for record in records), 'pass')}, {format_size(read_bytes)} to read, "
+        f"peak memory at most {format_size(peak_bytes)} of {format_size(context.options.memory_bytes)}",
+    ]
+    show(sys.stdout, *lines)
+
+
+def _pass_lines(record: PassRecord, kernels: bool) -> list[Part | list[Part]]:
+    facts = describe_pass(record)
+    notes = [
+        lines_text(record.lines),
+        *[f"{record.runs:,} times"] * (record.runs > 1),
+        *[ON_DATA] * record.repeats_on_data,
+    ]
+    steps = [f"{counted(facts['kernel_ops'], 'op')} in kernels"] if facts["kernel_ops"] else []
+    steps += (
+        [f"{', '.join(dict.fromkeys(facts['numpy_ops']))} through NumPy"]
+        if facts["numpy_ops"]
+        else []
+    )
+    rows = {
+        "reads": f"{', '.join(record.reads) or 'kept values'}: {format_size(record.input_bytes)} from files",
+        "gives": ", ".join(record.gives),
+        "blocks": f"{facts['blocks']:,} of {list(facts['block'])} in a grid of {list(facts['grid'])}, on {counted(record.threads, 'thread')}",
+        "steps": "; ".join(steps),
+        "spills": format_size(record.spilled_bytes) if record.spilled_bytes else "",
+        "memory": f"peak at most {format_size(record.predicted_peak_bytes)}",
+    }
+    lines: list[Part | list[Part]] = [
+        [(f"  pass {record.number}", "bold"), f" ({'; '.join(notes)})"]
+    ]
+    lines += [[(f"    {name:8}", "cyan"), text] for name, text in rows.items() if text]
+    for source in record.sources if kernels else ():
+        lines += ["", *[(f"      {line}", "dim") for line in source.splitlines()]]
+    return lines

@@ -1,0 +1,159 @@
+"""Constructors for each kind of node. They take exact dtypes and keep the graph in normal form:
+slices stand next to the data, views are merged, and overflow checks stand outermost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ...formats.base import Region, Shape
+from .links import links, loop_shape, whole_axes
+from .node import ACTIVE_GRAPH, SLICE, VIEW, Axes, Node, Op, constant, make
+from .ops import ASTYPE, BROADCAST, CHECKED, ELEMENTWISE, WHERE
+from .reducers import Reducer
+from .rules import simplify
+
+SITE = np.dtype(np.uint16)
+BOOL = np.dtype(np.bool_)
+
+
+def checked(value: Node, fault: Node) -> Node:
+    """`value`, which is an error to use wherever `fault` holds the number of an overflow site."""
+    if value.op is CHECKED:
+        value, earlier = value.args
+        fault = _first_fault(earlier, fault)
+    return make(CHECKED, (value, broadcast(fault, value.shape)), None, value.shape, value.dtype)
+
+
+def _first_fault(earlier: Node, later: Node) -> Node:
+    if earlier is later:
+        return earlier
+    return elementwise(WHERE, [astype(earlier, BOOL), earlier, later], SITE)
+
+
+def through_checks(move: Callable[[Node], Node], node: Node) -> Node:
+    """Rearrange or select elements. Their overflow flags go with them."""
+    return checked(*map(move, node.args)) if node.op is CHECKED else move(node)
+
+
+def elementwise(op: Op, args: Sequence[Node], dtype: np.dtype, shape: Shape | None = None) -> Node:
+    if shape is None:
+        shapes = {arg.shape for arg in args if arg.shape}
+        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    if all(arg.op is not CHECKED for arg in args):
+        return simplify(make(op, tuple(args), None, shape, dtype))
+    values = [arg.args[0] if arg.op is CHECKED else arg for arg in args]
+    faults = [arg.args[1] if arg.op is CHECKED else None for arg in args]
+    if op is WHERE and (faults[1] or faults[2]):
+        branches = [fault or constant(0, SITE) for fault in faults[1:]]
+        faults = [faults[0], elementwise(WHERE, [values[0], *branches], SITE)]
+    result = elementwise(op, values, dtype, shape)
+    for fault in faults:
+        result = checked(result, fault) if fault else result
+    return result
+
+
+def apply(name: str, *args: Node, dtype: np.dtype | None = None) -> Node:
+    """An unchecked element-wise op. The result has its last argument's dtype unless told."""
+    return elementwise(ELEMENTWISE[name], args, args[-1].dtype if dtype is None else dtype)
+
+
+def astype(node: Node, dtype: np.dtype) -> Node:
+    return node if node.dtype == dtype else elementwise(ASTYPE, [node], dtype)
+
+
+def broadcast(node: Node, shape: Shape) -> Node:
+    return node if node.shape == shape else elementwise(BROADCAST, [node], node.dtype, shape)
+
+
+def view(node: Node, axes: Axes) -> Node:
+    """Axis i of the result is `axes[i]` of the node, or new if None. Those left out have length 1."""
+    if node.op is CHECKED:
+        return through_checks(lambda part: view(part, axes), node)
+    if node.op is VIEW:
+        axes = tuple(None if axis is None else node.attrs[axis] for axis in axes)
+        node = node.args[0]
+    axes = tuple(None if axis is None or node.shape[axis] == 1 else axis for axis in axes)
+    shape = tuple(1 if axis is None else node.shape[axis] for axis in axes)
+    if shape == node.shape and all(axis in (None, i) for i, axis in enumerate(axes)):
+        return node
+    result = make(VIEW, (node,), axes, shape, node.dtype)
+    result.bounds = node.bounds
+    return result
+
+
+def with_ndim(node: Node, ndim: int) -> Node:
+    """The node with axes of length 1 in front, as broadcasting would add them."""
+    return view(node, (None,) * (ndim - node.ndim) + tuple(range(node.ndim)))
+
+
+def reduce(reducer: Reducer, args: Sequence[Node], axes: tuple[int, ...], dtype: np.dtype) -> Node:
+    """Fold the broadcast arguments over `axes`, which stay in the result with length 1."""
+    loop = np.broadcast_shapes(*[arg.shape for arg in args])
+    shape = tuple(1 if axis in axes else length for axis, length in enumerate(loop))
+    if 0 in loop:
+        return broadcast(constant(reducer.start(args[0].dtype, dtype)[-1], dtype), shape)
+    aligned = tuple(with_ndim(arg, len(loop)) for arg in args)
+    return make(reducer.op, aligned, tuple(sorted(axes)), shape, dtype)
+
+
+def window(node: Node, region: Region) -> Node:
+    """node[region], with steps of either sign. It moves towards the data, so that what is not
+    wanted is neither read nor computed.
+    """
+    done: dict[tuple[Node, Region], Node] = {}
+
+    def push(node: Node, region: Region) -> Node:
+        if all(part == range(length) for part, length in zip(region, node.shape)):
+            return node
+        if (node, region) not in done:
+            result = done[node, region] = _window_of(node, region, push)
+            result.bounds = result.bounds or node.bounds
+        return done[node, region]
+
+    shape = tuple(map(len, region))
+    return constant(np.empty(shape, node.dtype)) if 0 in shape else push(node, region)
+
+
+def _slice(node: Node, region: Region) -> Node:
+    if all(part == range(length) for part, length in zip(region, node.shape)):
+        return node
+    # Equal ranges can be spelt in several ways, and the spelling is hashed.
+    region = tuple(
+        range(r[0], r[-1] + r.step, r.step) if len(r) > 1 else range(r[0], r[0] + 1) for r in region
+    )
+    return make(SLICE, (node,), region, tuple(map(len, region)), node.dtype)
+
+
+def _window_of(node: Node, region: Region, push: Callable[[Node, Region], Node]) -> Node:
+    if node.op is SLICE:
+        return push(node.args[0], tuple(map(compose, node.attrs, region)))
+    if node.op.kind in ("data", "move"):
+        return _slice(node, region)
+    whole = whole_axes(node)
+    inner = tuple(range(node.shape[a]) if a in whole else part for a, part in enumerate(region))
+    args = tuple(
+        push(
+            arg,
+            tuple(
+                range(n) if a is None or a in whole else inner[a] for a, n in zip(axes, arg.shape)
+            ),
+        )
+        for arg, axes in zip(node.args, links(node, loop_shape(node)))
+    )
+    graph = ACTIVE_GRAPH.get()
+    span, graph.span = graph.span, node.span  # the work still belongs to the line that wrote it
+    if node.op is VIEW:
+        result = view(args[0], node.attrs)
+    else:
+        result = make(node.op, args, node.attrs, tuple(map(len, inner)), node.dtype)
+    graph.span = span
+    return _slice(result, tuple(r if a in whole else range(len(r)) for a, r in enumerate(region)))
+
+
+def compose(outer: range, inner: range) -> range:
+    """The indices of `outer` at the positions `inner`."""
+    start, step = outer.start + inner.start * outer.step, outer.step * inner.step
+    return range(start, start + len(inner) * step, step)

@@ -1,0 +1,44 @@
+"""NumPy functions that run on each block, given whole the axes that they work along."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...formats.base import Shape
+from .node import Node, Op, make
+
+CALL = Op("call", kind="call")
+CALLS: dict[str, Callable[..., np.ndarray]] = {}
+
+
+class Call(NamedTuple):
+    """`CALLS[name](*arrays, *parameters)`, which allocates at most `copies` times its arrays."""
+
+    name: str
+    axes: tuple[int, ...]
+    parameters: tuple[Any, ...]
+    copies: int
+
+
+def per_block(copies: int) -> Callable[[Callable[..., np.ndarray]], Callable[..., Node]]:
+    """Register a function on arrays, and give back the constructor of its nodes.
+
+    The arguments and the result have the same number of axes, and broadcast along all but `axes`.
+    """
+
+    def register(function: Callable[..., np.ndarray]) -> Callable[..., Node]:
+        CALLS[function.__name__] = function
+
+        def build(
+            args: list[Node], axes: tuple[int, ...], shape: Shape, dtype: np.dtype, *parameters: Any
+        ) -> Node:
+            return make(
+                CALL, tuple(args), Call(function.__name__, axes, parameters, copies), shape, dtype
+            )
+
+        return build
+
+    return register

@@ -1,0 +1,157 @@
+"""The one node type, and the table that makes equal expressions the same object."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
+from hashlib import blake2b
+from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from ...formats.base import Shape
+from ..errors import PlanError, Span
+
+MAX_ELEMENTS = 1 << 48
+
+Axes = tuple[int | None, ...]
+"""For each axis of one array, the axis of another that it follows, if any."""
+
+
+class Op(NamedTuple):
+    """One row of the op table.
+
+    `kernel` maps a class of operand dtypes ("f", "iu", or "i8" for one size) to a scalar
+    expression; other dtypes run `numpy` on each block. `rounds` marks an op whose kernel may
+    differ from NumPy in the last bits. `repair` is a condition and an expression for the rare
+    arguments that the branch-free kernel does not cover.
+    """
+
+    name: str
+    numpy: Callable[..., Any] | None = None
+    kernel: Mapping[str, str] | None = None
+    rounds: bool = False
+    repair: Mapping[str, tuple[str, str]] | None = None
+    kind: Literal["data", "elementwise", "view", "slice", "reduce", "call", "move"] = "elementwise"
+
+
+DATA = Op("data", kind="data")
+VIEW = Op("view", kind="view")
+SLICE = Op("slice", kind="slice")
+
+
+class Node:
+    """An array, defined by an op on other nodes. What it means never changes.
+
+    The fields after `digest` are notes, no part of its identity. Once `value` is set (to an array
+    in memory or a source on disk) the arguments are let go, so a long loop frees its past.
+    """
+
+    __slots__ = (  # noqa: RUF023
+        "op", "args", "attrs", "shape", "dtype", "size", "digest",
+        "value", "span", "bounds", "weight", "__weakref__",
+    )  # fmt: skip
+
+    def __init__(
+        self, op: Op, args: tuple[Node, ...], attrs: Any, shape: Shape, dtype: np.dtype, key: bytes
+    ) -> None:
+        self.op = op
+        self.args = args
+        self.attrs = attrs
+        self.shape = shape
+        self.dtype = dtype
+        self.size: int = math.prod(shape)
+        self.digest = key
+        self.value: Any = None
+        self.span: Span | None = None
+        self.bounds: tuple[int, int] | None = None  # of an integer node's values, where proven
+        self.weight: int = 1 + sum([arg.weight for arg in args])  # at least its pending nodes
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def settle(self, value: Any) -> Node:
+        self.op, self.args, self.attrs, self.weight = DATA, (), None, 0
+        self.value = value
+        return self
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name} {self.dtype}{list(self.shape)} {self.digest.hex()[:8]}>"
+
+
+class Graph:
+    """The live nodes of one run."""
+
+    def __init__(self, checks_overflow: bool = True) -> None:
+        self.nodes: WeakValueDictionary[bytes, Node] = WeakValueDictionary()
+        self.reductions: WeakValueDictionary[bytes, Node] = WeakValueDictionary()
+        self.checks_overflow = checks_overflow
+        self.span: Span | None = None  # of the instruction that is running
+        self.step: Any = None  # the lineage of the statement that is running
+        self.sites: dict[
+            tuple[str, Span | None, str | None, str | None], int
+        ] = {}  # checks, from 1
+
+
+ACTIVE_GRAPH: ContextVar[Graph] = ContextVar("graph")
+
+
+def make(op: Op, args: tuple[Node, ...], attrs: Any, shape: Shape, dtype: np.dtype) -> Node:
+    """The node for this expression. `attrs` must have a repr that tells its values apart."""
+    graph = ACTIVE_GRAPH.get()
+    if graph.step is not None:
+        graph.step.operations.add(op.name)
+    text = repr((op.name, attrs, shape, dtype.str)).encode()
+    key = blake2b(b"".join([text, *[arg.digest for arg in args]]), digest_size=16).digest()
+    node = graph.nodes.get(key)
+    if node is None:
+        node = Node(op, args, attrs, shape, dtype, key)
+        if node.size > MAX_ELEMENTS:
+            raise PlanError(f"an array of shape {shape} is past the limit of 2**48 elements")
+        node.span = graph.span
+        graph.nodes[key] = node
+        if node.size == 0:
+            node.settle(np.empty(shape, dtype))
+        elif op.kind == "reduce":
+            graph.reductions[key] = node
+    return node
+
+
+def data(value: Any, identity: Any, args: tuple[Node, ...] = ()) -> Node:
+    """A node whose value is at hand. `identity` and `args` say how it came about."""
+    node = make(DATA, args, identity, value.shape, value.dtype)
+    return node if node.value is not None else node.settle(value)
+
+
+def constant(value: Any, dtype: np.dtype | None = None) -> Node:
+    array = np.array(value, dtype, order="C")
+    content = array.tobytes()
+    return data(array, content if len(content) <= 16 else blake2b(content).digest())
+
+
+def scalar_of(node: Node) -> Any:
+    """The node's one value as a Python number if it is at hand, or else None."""
+    return node.value.item() if node.size == 1 and isinstance(node.value, np.ndarray) else None
+
+
+def pending(roots: Iterable[Node]) -> list[Node]:
+    """The nodes that must be computed for `roots`, arguments first."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in roots]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node.value is None and node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in node.args)
+    return order

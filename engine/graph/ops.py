@@ -1,0 +1,190 @@
+"""The table of element-wise ops. Kernels, NumPy steps, tests and the reference all read it.
+
+A kernel expression sees its operands as {0}, {1}, {2} and their width as {bits}; its value is cast
+to the result's dtype. Integer arithmetic goes through uint64, because Numba lets LLVM assume that
+signed arithmetic never wraps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from .node import Op
+
+Entry = TypeVar("Entry")
+
+ALL = "biuf"
+
+
+def _wrapping(symbol: str) -> str:
+    return f"uint64({{0}}) {symbol} uint64({{1}})"
+
+
+def _comparison(ufunc: np.ufunc, symbol: str) -> Op:
+    return Op(ufunc.__name__, ufunc, {ALL: f"{{0}} {symbol} {{1}}"})
+
+
+def _function(ufunc: np.ufunc) -> Op:
+    operands = ", ".join(f"{{{i}}}" for i in range(ufunc.nin))
+    return Op(ufunc.__name__, ufunc, {"f": f"{ufunc.__name__}({operands})"}, rounds=True)
+
+
+def _periodic(ufunc: np.ufunc) -> Op:
+    libm = f"libm_{ufunc.__name__}(float64({{0}}))"
+    repair = {"f4": ("fabs({0}) > float32(1e5)", libm), "f8": ("fabs({0}) > 1e9", libm)}
+    return _function(ufunc)._replace(repair=repair)
+
+
+def _rounding(ufunc: np.ufunc) -> Op:
+    return Op(ufunc.__name__, ufunc, {"f": f"{ufunc.__name__}({{0}})", "biu": "{0}"})
+
+
+def _extreme(ufunc: np.ufunc, symbol: str, nan_side: int) -> Op:
+    floats = f"where(({{0}} {symbol} {{1}}) | ({{{nan_side}}} != {{{nan_side}}}), {{0}}, {{1}})"
+    return Op(
+        ufunc.__name__, ufunc, {"f": floats, "biu": f"where({{0}} {symbol} {{1}}, {{0}}, {{1}})"}
+    )
+
+
+def _complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
+    """`real + 1j * imag` would turn an infinite part into NaN."""
+    result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, 1j))
+    result.real, result.imag = real, imag
+    return result
+
+
+# Below 2**53 a float quotient floors exactly, and unlike integer division it vectorises.
+_QUOTIENT = "where({1} == 0, 0.0, floor(float64({0}) / float64({1})))"
+_NEGATED = "uint64(0) - uint64({0})"
+_COUNT = "uint64({1}) < uint64({bits})"
+
+BROADCAST = Op("broadcast", lambda x: x, {ALL: "{0}"})
+ASTYPE = Op("astype", lambda x: x, {ALL: "{0}"})
+WHERE = Op("where", np.where, {ALL: "where({0}, {1}, {2})"})
+CHECKED = Op("checked")
+"""Its first argument, provided that the second, which holds overflow sites, is all zero."""
+
+_ROWS = [
+    BROADCAST,
+    ASTYPE,
+    WHERE,
+    Op("add", np.add, {"f": "{0} + {1}", "iu": _wrapping("+"), "b": "{0} | {1}"}),
+    Op("subtract", np.subtract, {"f": "{0} - {1}", "iu": _wrapping("-")}),
+    Op("multiply", np.multiply, {"f": "{0} * {1}", "iu": _wrapping("*"), "b": "{0} & {1}"}),
+    Op("divide", np.divide, {"f": "{0} / {1}"}),
+    Op("reciprocal", np.reciprocal, {"f": "float{bits}(1) / {0}"}),
+    Op(
+        "floor_divide",
+        np.floor_divide,
+        {
+            "i1 i2 u1 u2": f"int32({_QUOTIENT})",
+            "i4 u4": f"int64({_QUOTIENT})",
+            "i8": f"where({{1}} == -1, int64({_NEGATED}), {{0}} // {{1}})",
+            "u8": "{0} // {1}",
+        },
+    ),
+    Op(
+        "remainder",
+        np.remainder,
+        {
+            "i1 i2 i4 u1 u2": f"int32(where({{1}} == 0, 0.0, {{0}} - {_QUOTIENT} * {{1}}))",
+            "u4 i8 u8": "{0} % {1}",
+        },
+    ),
+    Op("negative", np.negative, {"f": "-{0}", "iu": _NEGATED}),
+    Op("positive", np.positive, {"iuf": "{0}"}),
+    Op(
+        "absolute",
+        np.absolute,
+        {"f": "fabs({0})", "bu": "{0}", "i": f"where({{0}} < 0, {_NEGATED}, uint64({{0}}))"},
+    ),
+    Op("fabs", np.fabs, {"f": "fabs({0})"}),
+    Op(
+        "sign",
+        np.sign,
+        {
+            "f": "where({0} != {0}, {0}, float{bits}({0} > 0) - float{bits}({0} < 0))",
+            "iu": "int8({0} > 0) - int8({0} < 0)",
+        },
+    ),
+    Op("square", np.square, {"f": "{0} * {0}", "iu": "uint64({0}) * uint64({0})"}),
+    Op("sqrt", np.sqrt, {"f": "sqrt({0})"}),
+    Op("copysign", np.copysign, {"f": "copysign({0}, {1})"}),
+    Op("signbit", np.signbit, {"f": "copysign(float{bits}(1), {0}) < 0"}),
+    Op("deg2rad", np.deg2rad, {"f8": "{0} * (pi / 180)"}),
+    Op("rad2deg", np.rad2deg, {"f8": "{0} * (180 / pi)"}),
+    Op("isnan", np.isnan, {ALL: "{0} != {0}"}),
+    Op("isinf", np.isinf, {"f": "fabs({0}) == float{bits}(inf)", "biu": "False"}),
+    Op("isfinite", np.isfinite, {"f": "fabs({0}) < float{bits}(inf)", "biu": "True"}),
+    *map(_rounding, [np.floor, np.ceil, np.trunc, np.rint]),
+    _extreme(np.maximum, ">", nan_side=0),
+    _extreme(np.minimum, "<", nan_side=0),
+    _extreme(np.fmax, ">", nan_side=1),
+    _extreme(np.fmin, "<", nan_side=1),
+    _comparison(np.equal, "=="),
+    _comparison(np.not_equal, "!="),
+    _comparison(np.less, "<"),
+    _comparison(np.less_equal, "<="),
+    _comparison(np.greater, ">"),
+    _comparison(np.greater_equal, ">="),
+    Op("logical_and", np.logical_and, {ALL: "({0} != 0) & ({1} != 0)"}),
+    Op("logical_or", np.logical_or, {ALL: "({0} != 0) | ({1} != 0)"}),
+    Op("logical_xor", np.logical_xor, {ALL: "({0} != 0) ^ ({1} != 0)"}),
+    Op("logical_not", np.logical_not, {ALL: "{0} == 0"}),
+    Op("bitwise_and", np.bitwise_and, {"biu": "{0} & {1}"}),
+    Op("bitwise_or", np.bitwise_or, {"biu": "{0} | {1}"}),
+    Op("bitwise_xor", np.bitwise_xor, {"biu": "{0} ^ {1}"}),
+    Op("invert", np.invert, {"iu": "~{0}", "b": "{0} == 0"}),
+    Op("left_shift", np.left_shift, {"iu": f"where({_COUNT}, shl({{0}}, {{1}}), 0)"}),
+    Op(
+        "right_shift",
+        np.right_shift,
+        {
+            "u": f"where({_COUNT}, lshr({{0}}, {{1}}), 0)",
+            "i": f"ashr({{0}}, where({_COUNT}, {{1}}, {{bits}} - 1))",
+        },
+    ),
+    *map(_function, [np.exp, np.exp2, np.expm1, np.log, np.log2, np.log10, np.log1p]),
+    *map(_periodic, [np.sin, np.cos, np.tan]),
+    *map(_function, [np.arcsin, np.arccos, np.arctan, np.arctan2]),
+    *map(_function, [np.sinh, np.cosh, np.tanh, np.arcsinh, np.arccosh, np.arctanh]),
+    *map(_function, [np.power, np.cbrt, np.hypot, np.logaddexp]),
+    Op("real", np.real),
+    Op("imag", np.imag),
+    Op("complex", _complex),
+    # A ufunc with two results is two ops.
+    Op("frexp0", lambda x: np.frexp(x)[0]),
+    Op("frexp1", lambda x: np.frexp(x)[1]),
+    Op("modf0", lambda x: np.modf(x)[0]),
+    Op("modf1", lambda x: np.modf(x)[1]),
+]
+
+UFUNCS: dict[str, np.ufunc] = {
+    name: value
+    for name, value in vars(np).items()
+    if isinstance(value, np.ufunc) and value.signature is None
+}
+"""NumPy's element-wise ufuncs, under each of their names."""
+
+ELEMENTWISE: dict[str, Op] = {
+    **{f.__name__: Op(f.__name__, f) for f in UFUNCS.values() if f.nout == 1},
+    **{op.name: op for op in _ROWS},
+}
+
+
+def has_kernels(dtype: np.dtype) -> bool:
+    """Numba has no float16 arrays, and complex numbers and dates are left to NumPy."""
+    return dtype.kind in ALL and dtype.char not in "eg"
+
+
+def for_dtype(table: Mapping[str, Entry] | None, dtype: np.dtype) -> Entry | None:
+    """The entry of an op's `kernel` or `repair` table that serves operands of this dtype."""
+    if table and has_kernels(dtype):
+        sized = f"{dtype.kind}{dtype.itemsize}"
+        for classes, entry in table.items():
+            if dtype.kind in classes if classes.isalpha() else sized in classes:
+                return entry
+    return None

@@ -1,0 +1,183 @@
+"""Writes the Numba source of one stage from the op and reducer tables.
+
+Only table text, dtypes and loop geometry reach the source: never a name or a string from a plan.
+Numbers are arguments, so a loop that changes them compiles once.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graph.ops import ASTYPE, ELEMENTWISE, WHERE, for_dtype, has_kernels
+from ..graph.reducers import DOT, REDUCERS
+from ..schedule.passes import Compute, Operand, Slot, Stage
+
+SHORTEST_VECTOR_ROW = 12  # shorter rows are unrolled, and vectorised across rows instead
+
+
+class Loops(NamedTuple):
+    """A loop nest, outermost first. None marks a length or a stride that is an argument.
+
+    `strides` has a row for each pointer, in elements, and a last one for the flat index if the
+    stage's reducer needs it.
+    """
+
+    lengths: tuple[int | None, ...]
+    strides: tuple[tuple[int | None, ...], ...]
+
+
+def has_kernel(compute: Compute, slots: Sequence[Slot]) -> bool:
+    dtypes = [slots[slot].dtype for slot, _ in compute.operands]
+    if not all(map(has_kernels, [*dtypes, compute.dtype])):
+        return False
+    if compute.kind == "elementwise":
+        op = ELEMENTWISE[compute.name]
+        return (op is WHERE or len(set(dtypes)) == 1) and for_dtype(
+            op.kernel, dtypes[-1]
+        ) is not None
+    if compute.kind != "reduce":
+        return False
+    if compute.name == DOT.name:  # BLAS is better wherever both operands are used repeatedly
+        needed = sum(n > 1 for n in compute.shape)
+        covered = [sum(axis is not None for axis in axes) for _, axes in compute.operands]
+        return needed in covered and compute.dtype.itemsize == 8
+    return True
+
+
+def pointers(stage: Stage, slots: Sequence[Slot]) -> list[Operand]:
+    """What a stage loads, and then what it stores."""
+    made = [result for compute in stage for result in compute.results]
+    loads = [operand for compute in stage for operand in compute.operands if operand not in made]
+    return [*dict.fromkeys(loads), *[r for r in made if slots[r.slot].place != "register"]]
+
+
+def write_source(stage: Stage, slots: Sequence[Slot], loops: Loops) -> str:
+    operands = pointers(stage, slots)
+    dtypes = [slots[slot].dtype for slot, _ in operands]
+    counters = [*[f"k{depth}" for depth in range(len(loops.lengths) - 1)], "j"]
+    parameters = [f"n{depth}: int64" for depth, n in enumerate(loops.lengths) if n is None]
+    offsets = []
+    for number, strides in enumerate(loops.strides):
+        parameters.append(
+            f"p{number}: {dtypes[number]}[:]" if number < len(dtypes) else "i0: int64"
+        )
+        terms = []
+        for depth, (counter, stride) in enumerate(zip(counters, strides)):
+            if stride is None:
+                parameters.append(f"s{number}_{depth}: int64")
+                terms.append(f"{counter} * s{number}_{depth}")
+            elif stride:
+                terms.append(counter if stride == 1 else f"{counter} * {stride}")
+        offsets.append(" + ".join(terms) or "0")
+    cells = {operand: f"p{number}[{offsets[number]}]" for number, operand in enumerate(operands)}
+    heads = [
+        f"for {counter} in range({f'n{depth}' if n is None else n}):"
+        for depth, (counter, n) in enumerate(zip(counters, loops.lengths))
+    ]
+    if stage[0].kind == "reduce":
+        body = _fold(stage[0], slots, cells, heads[-1], f"i0 + {offsets[-1]}", loops)
+    else:
+        body = _map(stage, slots, cells, heads[-1])
+    for head in reversed(heads[:-1]):
+        body = [head, *_indent(body)]
+    return "\n".join([f"def kernel({', '.join(parameters)}):", *_indent(body), ""])
+
+
+def _indent(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _load(operand: Operand, slots: Sequence[Slot], cells: dict[Operand, str]) -> str:
+    """Booleans are stored as bytes."""
+    return cells[operand] + " != 0" * (slots[operand.slot].dtype.kind == "b")
+
+
+def _convert(text: str, source: np.dtype, target: np.dtype) -> str:
+    """`astype`. A float that an integer cannot hold gives what NumPy gives on x86."""
+    if target.kind == "b":
+        return f"{text} != 0"
+    if source.kind != "f" or target.kind == "f":
+        return f"{target}({text})"
+    bits = 32 if np.can_cast(target, np.int32) else 64
+    signed = (
+        f"where(fabs({text}) < {source}(2.0**{bits - 1}), int{bits}({text}), {-(2 ** (bits - 1))})"
+    )
+    if target == np.uint64:
+        return f"where(({text} >= 2.0**63) & ({text} < 2.0**64), uint64({text}), {signed})"
+    return f"{target}({signed})"
+
+
+def _map(stage: Stage, slots: Sequence[Slot], cells: dict[Operand, str], head: str) -> list[str]:
+    names: dict[Operand, str] = {}
+    lines: list[str] = []
+
+    def name(operand: Operand, value: str) -> str:
+        names[operand] = f"v{len(names)}"
+        lines.append(f"{names[operand]} = {value}")
+        return names[operand]
+
+    for compute in stage:
+        op, result = ELEMENTWISE[compute.name], compute.results[0]
+        values = [
+            names.get(operand) or name(operand, _load(operand, slots, cells))
+            for operand in compute.operands
+        ]
+        dtype = slots[compute.operands[-1].slot].dtype
+        text = str(for_dtype(op.kernel, dtype)).format(*values, bits=8 * dtype.itemsize)
+        if op is ASTYPE:
+            text = _convert(text, dtype, compute.dtype)
+        elif compute.dtype.kind in "iu":
+            text = f"{compute.dtype}({text})"
+        name(result, text)
+        if result in cells:
+            lines.append(f"{cells[result]} = {names[result]}")
+        if repair := for_dtype(op.repair, dtype):  # such an op has its stage to itself
+            rare, exact = (part.format(cells[compute.operands[0]]) for part in repair)
+            mend = [head, f"    if {rare}:", f"        {cells[result]} = {exact}"]
+            return [
+                "rare = False",
+                head,
+                *_indent([*lines, f"rare |= {rare}"]),
+                "if rare:",
+                *_indent(mend),
+            ]
+    return [head, *_indent(lines)]
+
+
+def _literal(value: np.ndarray) -> str:
+    return repr(value.item()) if value.dtype.kind == "b" else f"{value.dtype}({value.item()!r})"
+
+
+def _fold(
+    compute: Compute,
+    slots: Sequence[Slot],
+    cells: dict[Operand, str],
+    head: str,
+    index: str,
+    loops: Loops,
+) -> list[str]:
+    reducer = REDUCERS[compute.name]
+    loads = [
+        f"{name} = {_load(operand, slots, cells)}" for name, operand in zip("xy", compute.operands)
+    ]
+    step = [*loads, *[f"i = {index}"] * reducer.indexed, *reducer.step.splitlines()]
+    take = [
+        f"s{part} = {_load(result, slots, cells)}" for part, result in enumerate(compute.results)
+    ]
+    give = [f"{cells[result]} = s{part}" for part, result in enumerate(compute.results)]
+    if loops.strides[len(cells) - 1][-1] != 0:  # the state runs along the row
+        return [head, *_indent([*take, *step, *give])]
+    if (loops.lengths[-1] or SHORTEST_VECTOR_ROW) < SHORTEST_VECTOR_ROW:
+        return [*take, head, *_indent(step), *give]
+    start = reducer.start(slots[compute.operands[0].slot].dtype, compute.dtype)[0]
+    text = reducer.row.replace("start0", _literal(start))
+    text = text.replace("index_at(first)", re.sub(r"\bj\b", "first", index))
+    row = []
+    for line in text.splitlines():
+        margin, found, _ = line.partition("for row:")
+        row += [margin + part for part in (head, *_indent(loads))] if found else [line]
+    return [*take, *row, *give]

@@ -1,0 +1,342 @@
+"""The array that a program holds: a node that can be replaced in place, and views that see it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import numpy as np
+
+from ...formats.base import Shape
+from ..errors import PlanError
+from ..graph.build import astype, broadcast, view
+from ..graph.moves import concatenate
+from ..graph.node import ACTIVE_GRAPH, Node, constant
+from ..graph.overflow import narrowed
+from ..runtime.evaluator import evaluator
+from .registry import METHODS
+from .typed import Number, Operand, as_dtype, call_ufunc, promoted
+
+MOST_AXES = 32
+MOST_ITEMS = 10_000_000  # in a list, a string, or anything else that is not an array
+
+
+class Lens(NamedTuple):
+    """How a view is got from what it views, and how a new value for it is put back."""
+
+    get: Callable[[Node], Node]
+    put: Callable[[Node, Node], Node] | None
+
+
+class Buffer:
+    """What NumPy would keep in one piece of memory.
+
+    Whether a reshape copies depends on a layout that is not tracked unless it is surely C order.
+    Buffers that NumPy might share are `twins`: after a write to one, using another is refused.
+    """
+
+    __slots__ = ("__weakref__", "c_order", "node", "stale", "twins", "writer")
+
+    def __init__(self, node: Node, c_order: bool) -> None:
+        self.node = node
+        self.c_order = c_order or node.ndim <= 1
+        self.twins: WeakSet[Buffer] | None = None
+        self.stale = False
+        self.writer: Any = None  # the lineage step that last wrote to it
+
+    def write(self, node: Node) -> None:
+        graph = ACTIVE_GRAPH.get()
+        if graph.step is not None:
+            graph.step.use(self.writer)
+        self.node, self.writer = evaluator().settle(node), graph.step
+        for twin in self.twins or ():
+            twin.stale = twin is not self
+
+
+def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Array, *others: Any) -> Any:
+        if not all(
+            isinstance(other, Array | Number | list | tuple | range | np.generic)
+            for other in others
+        ):
+            return NotImplemented
+        operands = [self.node, *map(as_operand, others)]
+        return Array(call_ufunc(ufunc, operands[::-1] if reflected else operands))
+
+    return method
+
+
+def _arithmetic(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
+    def in_place(self: Array, other: Any) -> Any:
+        return NotImplemented if self.scalar else self.receive(plain(self, other), ufunc.__name__)
+
+    plain = _operator(ufunc)
+    return plain, _operator(ufunc, reflected=True), in_place
+
+
+def _method(name: str) -> Callable[..., Any]:
+    """An operator that another module defines, as a method of that name."""
+    return lambda self, *args: METHODS[name](self, *args)
+
+
+class Array:
+    """With no axes and no `lenses` it is one of NumPy's scalars, unless told otherwise."""
+
+    __slots__ = ("_seen", "buffer", "lenses", "scalar")
+    __array_ufunc__ = None
+
+    def __init__(self, node: Node, *, scalar: bool = True, c_order: bool = False) -> None:
+        if node.ndim > MOST_AXES:
+            raise PlanError(f"an array of {node.ndim} axes is past the limit of {MOST_AXES}")
+        self.buffer = Buffer(evaluator().settle(node), c_order)
+        self.lenses: tuple[Lens, ...] = ()
+        self.scalar = scalar and not node.shape
+        self._seen: tuple[Node, Node] | None = None  # the buffer's node, and the view of it
+
+    def through(self, lens: Lens) -> Array:
+        """A view."""
+        result = Array.__new__(Array)
+        result.buffer = Buffer(self.node, True) if self.scalar else self.buffer
+        result.lenses, result.scalar = (*self.lenses, lens), False
+        result._seen = result.buffer.node, evaluator().settle(lens.get(self.node))
+        return result
+
+    def twin(self, node: Node) -> Array:
+        """An array that NumPy may or may not make a view of this one."""
+        result = Array(node, scalar=False)
+        if not self.scalar:
+            twins = result.buffer.twins = self.buffer.twins = self.buffer.twins or WeakSet(
+                [self.buffer]
+            )
+            twins.add(result.buffer)
+        return result
+
+    @property
+    def node(self) -> Node:
+        buffer = self.buffer
+        if buffer.stale:
+            raise PlanError(
+                "this array may share its memory with a reshaped one that was changed in place",
+                hint="call `.copy()` on the result of the reshape",
+            )
+        if buffer.writer is not None and (step := ACTIVE_GRAPH.get().step) is not None:
+            step.use(buffer.writer)
+        if not self.lenses:
+            return buffer.node
+        if self._seen is None or self._seen[0] is not buffer.node:
+            node = buffer.node
+            for lens in self.lenses:
+                node = lens.get(node)
+            self._seen = buffer.node, evaluator().settle(node)
+        return self._seen[1]
+
+    def assign(self, node: Node) -> None:
+        """Replace the values, in every array that shares them."""
+        if node is self.node:
+            return
+        if self.scalar:
+            raise PlanError("a NumPy scalar cannot be changed in place")
+        layers = [self.buffer.node]
+        for lens in self.lenses[:-1]:
+            layers.append(lens.get(layers[-1]))
+        for lens, layer in zip(reversed(self.lenses), reversed(layers)):
+            if lens.put is None:
+                raise PlanError(
+                    "this view cannot be changed in place", hint="call `.copy()` on it first"
+                )
+            node = lens.put(layer, node)
+        self.buffer.write(node)
+
+    def receive(self, result: Any, what: str) -> Array:
+        """Store the result of an op, as `out=` and `+=` do."""
+        if result is NotImplemented:
+            return result
+        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise PlanError(
+                f"cannot store the {result.dtype} result of {what} in an array of {self.dtype}",
+                hint="assign to a new name, or cast the array first",
+            )
+        if not broadcasts_to(result.shape, self.shape):
+            raise PlanError(
+                f"cannot store a result of shape {result.shape} in an array of shape {self.shape}"
+            )
+        self.assign(broadcast(narrowed(result.node, self.dtype, what), self.shape))
+        return self
+
+    def value(self, what: str = "this line") -> Any:
+        """The NumPy array or scalar."""
+        (array,) = evaluator().values([self.node], what)
+        return array[()] if self.scalar else array
+
+    def _single(self) -> Any:
+        if self.size != 1:
+            raise PlanError(f"one number is needed here, and this array has shape {self.shape}")
+        return np.reshape(self.value(), ())[()]
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.node.ndim
+
+    @property
+    def size(self) -> int:
+        return self.node.size
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[row] for row in range(len(self)))
+
+    def __contains__(self, other: Any) -> bool:
+        return bool(METHODS["any"](self == other))
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise PlanError(
+                f"the truth of an array of shape {self.shape} is ambiguous",
+                hint="use `.any()` or `.all()`; combine masks with `&` and `|`",
+            )
+        return bool(self._single())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(f"an integer is needed here, not {self.dtype} of shape {self.shape}")
+        return int(self._single())
+
+    def __int__(self) -> int:
+        return int(self._single())
+
+    def __float__(self) -> float:
+        return float(self._single())
+
+    def __complex__(self) -> complex:
+        return complex(self._single())
+
+    def __hash__(self) -> int:
+        return hash(self.value() if self.scalar else np.empty(0))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value(), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        return METHODS["__text__"](self, False)
+
+    def __repr__(self) -> str:
+        return METHODS["__text__"](self, True)
+
+    def __pow__(self, other: Any) -> Any:
+        if (
+            type(other) is int and other == 2 and not self.scalar
+        ):  # for booleans, the dtype shows it
+            return Array(call_ufunc(np.square, [self.node]))
+        return _power(self, other)
+
+    __getitem__ = _method("__getitem__")
+    __setitem__ = _method("__setitem__")
+    __round__ = _method("__round__")
+    __matmul__ = _method("__matmul__")
+    __rmatmul__ = _method("__rmatmul__")
+    __imatmul__ = _method("__imatmul__")
+    __add__, __radd__, __iadd__ = _arithmetic(np.add)
+    __sub__, __rsub__, __isub__ = _arithmetic(np.subtract)
+    __mul__, __rmul__, __imul__ = _arithmetic(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _arithmetic(np.remainder)
+    __rpow__, __ipow__ = _arithmetic(np.power)[1:]
+    __and__, __rand__, __iand__ = _arithmetic(np.bitwise_and)
+    __or__, __ror__, __ior__ = _arithmetic(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _arithmetic(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _arithmetic(np.right_shift)
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+
+    def __divmod__(self, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Array, Array]:
+        return other // self, other % self
+
+
+_power = _operator(np.power)
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(n in (1, m) for n, m in zip(shape[::-1], target[::-1]))
+
+
+def as_operand(value: Any) -> Operand:
+    return value if type(value) in (bool, int, float, complex) else as_node(value)
+
+
+def as_node(value: Any, dtype: np.dtype | None = None) -> Node:
+    """What `np.asarray` makes of a value."""
+    if isinstance(value, Array):
+        return value.node if dtype is None else astype(value.node, dtype)
+    if not isinstance(value, Number | list | tuple | range | np.generic | np.ndarray) and not (
+        isinstance(value, str) and dtype is not None
+    ):
+        raise PlanError(f"an array or a number is needed here, not {describe(value)}")
+    if not _holds_arrays(value):
+        array = np.array(value, dtype)
+        if array.dtype.kind not in "biufcmM":
+            raise PlanError(
+                "arrays hold numbers, booleans and dates, and this value holds something else"
+            )
+        return constant(array, as_dtype(array.dtype))
+    return stack([as_node(item, dtype) for item in value], 0)
+
+
+def as_array(value: Any) -> Array:
+    return value if isinstance(value, Array) else Array(as_node(value), scalar=False, c_order=True)
+
+
+def stack(nodes: list[Node], axis: int) -> Node:
+    if len(shapes := list(dict.fromkeys(node.shape for node in nodes))) > 1:
+        raise PlanError(f"cannot stack arrays of shapes {shapes[0]} and {shapes[1]}")
+    axes = list(range(nodes[0].ndim))
+    dtype = promoted(nodes)
+    return concatenate(
+        [view(astype(n, dtype), (*axes[:axis], None, *axes[axis:])) for n in nodes], axis
+    )
+
+
+def _holds_arrays(value: Any) -> bool:
+    """Also refuses nested lists past the limits, before NumPy would expand them."""
+    level, found, count = [value], False, 0
+    for _ in range(MOST_AXES + 1):
+        found = found or any(isinstance(item, Array) for item in level)
+        lists = [item for item in level if isinstance(item, list | tuple | range)]
+        if not lists:
+            return found
+        count += sum(map(len, lists))
+        if count > MOST_ITEMS:
+            raise PlanError(
+                f"a list of more than {MOST_ITEMS:,} items is past the limit",
+                hint="use `np.arange` or `np.full`",
+            )
+        level = [item for inner in lists if not isinstance(inner, range) for item in inner]
+    raise PlanError(f"lists nested more than {MOST_AXES} deep are past the limit")
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, Array):
+        return f"an array of shape {value.shape}"
+    if value is None:
+        return "None"
+    return "a function" if callable(value) else f"a value of type {type(value).__name__}"

@@ -1,0 +1,126 @@
+"""`x[key]` and `x[key] = value`. Slices make views; arrays in a key select copies."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from ...formats.base import Region, Shape
+from ..errors import PlanError
+from ..graph.build import broadcast, view, window
+from ..graph.moves import Update, move
+from ..graph.node import Axes, Node
+from .array import Array, Lens, as_array, as_node, broadcasts_to, describe
+from .elementwise import convert
+from .registry import METHODS
+from .shapes import inverse_view
+
+
+def _is_basic(item: Any) -> bool:
+    if isinstance(item, Array):
+        return not item.ndim and item.dtype.kind in "iu"
+    return item is None or item is ... or isinstance(item, slice) or type(item) is int
+
+
+def normalised(key: Any, shape: Shape) -> list[Any]:
+    """The key as a list that covers every axis: integers, slices, None and arrays."""
+    items = []
+    for item in key if isinstance(key, tuple) else [key]:
+        if not _is_basic(item):
+            if not isinstance(item, Array | list | tuple | range | bool):
+                raise PlanError(
+                    f"{describe(item)} is not an index",
+                    hint="use `//` or `int()` for a whole number",
+                )
+            item = (
+                as_array(item)
+                if isinstance(item, Array | bool) or len(item)
+                else convert(item, int)
+            )
+            if item.dtype.kind not in "biu":
+                raise PlanError(
+                    f"an array of {item.dtype} is not an index", hint="cast it with `.astype(int)`"
+                )
+        items.append(operator.index(item) if isinstance(item, Array) and _is_basic(item) else item)
+    used = sum(axes_used(item) for item in items)
+    dots = [at for at, item in enumerate(items) if item is ...]
+    if used > len(shape) or len(dots) > 1:
+        raise PlanError(f"too many indices for an array of shape {shape}")
+    at = dots[0] if dots else len(items)
+    return [*items[: at + 1], *[slice(None)] * (len(shape) - used), *items[at + 1 :]]
+
+
+def axes_used(item: Any) -> int:
+    if isinstance(item, Array) and item.dtype.kind == "b":
+        return item.ndim
+    return 0 if item is None or item is ... else 1
+
+
+def checked_index(index: int, axis: int, length: int) -> int:
+    if not -length <= index < length:
+        raise PlanError(f"index {index} is out of bounds for axis {axis} with size {length}")
+    return index % length
+
+
+def basic_lens(items: list[Any], shape: Shape) -> Lens:
+    parts: list[range] = []
+    places: list[int | None] = []
+    for item in items:
+        axis = len(parts)
+        if item is None:
+            places.append(None)
+        elif isinstance(item, slice):
+            parts.append(range(shape[axis])[item])
+            places.append(axis)
+        elif item is not ...:
+            start = checked_index(item, axis, shape[axis])
+            parts.append(range(start, start + 1))
+    region, axes = tuple(parts), tuple(places)
+    return Lens(
+        lambda node: view(window(node, region), axes),
+        lambda base, new: _put(base, new, region, axes),
+    )
+
+
+def _put(base: Node, new: Node, region: Region, axes: Axes) -> Node:
+    if not new.size:
+        return base
+    new = inverse_view(new, axes, base.ndim)
+    rising = window(new, tuple(range(len(part))[:: -1 if part.step < 0 else 1] for part in region))
+    if rising.shape == base.shape:
+        return rising
+    update = Update(tuple(part[::-1] if part.step < 0 else part for part in region))
+    return move(update, [base, rising], base.shape, base.dtype)
+
+
+def fitted(value: Any, shape: Shape, like: Array) -> Node:
+    """A value to assign, cast and broadcast."""
+    node = (
+        convert(value, like.dtype).node if isinstance(value, Array) else as_node(value, like.dtype)
+    )
+    spare = max(0, node.ndim - len(shape))
+    if set(node.shape[:spare]) - {1} or not broadcasts_to(node.shape[spare:], shape):
+        raise PlanError(f"cannot assign shape {node.shape} to shape {shape}")
+    return broadcast(view(node, tuple(range(spare, node.ndim))), shape)
+
+
+def get_item(x: Array, key: Any) -> Array:
+    items = normalised(key, x.shape)
+    if any(isinstance(item, Array) for item in items):
+        return METHODS["__select__"](x, items)
+    lens = basic_lens(items, x.shape)
+    return Array(lens.get(x.node)) if all(type(item) is int for item in items) else x.through(lens)
+
+
+def set_item(x: Array, key: Any, value: Any) -> None:
+    items = normalised(key, x.shape)
+    if x.scalar:
+        raise PlanError("a NumPy scalar cannot be changed in place")
+    if any(isinstance(item, Array) for item in items):
+        return METHODS["__place__"](x, items, value)
+    part = x.through(basic_lens(items, x.shape))
+    return part.assign(fitted(value, part.shape, x))
+
+
+METHODS["__getitem__"] = get_item
+METHODS["__setitem__"] = set_item

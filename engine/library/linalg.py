@@ -1,0 +1,104 @@
+"""`np.linalg`: norms, which stream, and LAPACK's routines, which need their matrices whole."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import PlanError
+from ..graph.build import reduce
+from ..graph.overflow import FLOAT
+from ..graph.reducers import DOT
+from .array import Array, as_array
+from .elementwise import as_float, convert, imag, real, ufunc
+from .reductions import axes_of, count_nonzero, finish, max_, min_, sum_
+from .registry import reduction, whole
+from .shapes import expand_dims, moveaxis
+from .whole import in_memory_call
+
+_MATRICES = {
+    "solve": 2, "lstsq": 2,
+    **dict.fromkeys(["inv", "pinv", "det", "slogdet", "cholesky", "qr", "svd", "svdvals"], 1),
+    **dict.fromkeys(["eig", "eigh", "eigvals", "eigvalsh", "matrix_rank", "matrix_power", "cond"], 1),
+}  # fmt: skip
+"""How many of each routine's first arguments are arrays."""
+
+
+def _routine(name: str, count: int) -> Callable[..., Any]:
+    function = getattr(np.linalg, name)
+
+    def call(*args: Any, **options: Any) -> Any:
+        if len(args) < count:
+            bound = inspect.signature(function).bind(*args, **options)
+            args, options = bound.args, bound.kwargs
+        return in_memory_call(f"np.linalg.{name}", function, args[:count], *args[count:], **options)
+
+    return call
+
+
+LAPACK = {
+    name: whole(f"np.linalg.{name}")(_routine(name, count)) for name, count in _MATRICES.items()
+}
+
+
+def _vector_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
+    if order == 2:
+        parts = [real(x), imag(x)] if x.dtype.kind == "c" else [x]
+        first, *rest = [Array(reduce(DOT, [part.node, part.node], axes, FLOAT)) for part in parts]
+        return ufunc(np.sqrt, sum(rest, first))
+    if isinstance(order, str):
+        raise PlanError(f"`ord={order!r}` is not a norm of vectors")
+    if order == math.inf:
+        return max_(abs(x), axes, keepdims=True, initial=0)
+    if order == -math.inf:
+        return min_(abs(x), axes, keepdims=True)
+    if order == 0:
+        return count_nonzero(x, axes, keepdims=True)
+    if order == 1:
+        return sum_(abs(x), axes, keepdims=True)
+    return sum_(abs(x) ** order, axes, keepdims=True) ** (1 / order)
+
+
+def _matrix_norm(x: Array, order: Any, axes: tuple[int, ...]) -> Array:
+    if order in ("fro", "f"):
+        return _vector_norm(x, 2, axes)
+    if order not in ("nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise PlanError(f"`ord={order!r}` is not a norm of matrices")
+    pick = sum_ if order == "nuc" else max_ if order > 0 else min_
+    if order in ("nuc", 2, -2):
+        return expand_dims(pick(LAPACK["svdvals"](moveaxis(x, axes, (-2, -1))), -1), axes)
+    summed, compared = axes if abs(order) == 1 else axes[::-1]
+    return pick(sum_(abs(x), summed, keepdims=True), compared, keepdims=True)
+
+
+def _norm(
+    kind: Callable[..., Array], x: Array, order: Any, axes: tuple[int, ...], keepdims: bool
+) -> Array:
+    x = as_float(x)
+    return finish(convert(kind(x, order, axes), np.finfo(x.dtype).dtype), axes, keepdims)
+
+
+@reduction("np.linalg.norm")
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
+    x = as_array(x)
+    axes = axes_of(axis, x.ndim)
+    if len(axes) not in (1, 2) and (axis is not None or ord is not None):
+        raise PlanError(f"a norm is taken over one or two axes, not {len(axes)}")
+    if ord is None or len(axes) == 1:
+        return _norm(_vector_norm, x, 2 if ord is None else ord, axes, keepdims)
+    return _norm(_matrix_norm, x, ord, axes, keepdims)
+
+
+@reduction("np.linalg.vector_norm")
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    x = as_array(x)
+    return _norm(_vector_norm, x, ord, axes_of(axis, x.ndim), keepdims)
+
+
+@reduction("np.linalg.matrix_norm")
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
+    return norm(x, ord, (-2, -1), keepdims)

@@ -1,0 +1,126 @@
+"""NumPy's rules for the dtypes and shapes of element-wise ops, applied to nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ...formats.base import Shape
+from ..errors import PlanError
+from ..graph.build import BOOL, astype, broadcast, elementwise
+from ..graph.node import Node, constant, scalar_of
+from ..graph.ops import ELEMENTWISE, WHERE
+from ..graph.overflow import check_arithmetic, fits
+
+Number = bool | int | float | complex
+Operand = Node | Number
+"""Python's numbers are weak: they take the dtype of the array that they meet."""
+
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+SYNONYMS = {"radians": "deg2rad", "degrees": "rad2deg"}
+
+
+def as_dtype(spec: Any) -> np.dtype:
+    if not isinstance(spec, str | type | np.dtype):
+        raise PlanError(f"{type(spec).__name__} is not a dtype", hint="use one like `np.float32`")
+    dtype = np.dtype(spec)
+    if dtype.kind not in "biufcmM":
+        raise PlanError(
+            f"the dtype {dtype} is not supported", hint="arrays hold numbers, booleans and dates"
+        )
+    return dtype.newbyteorder("=")
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    distinct = {shape for shape in shapes if shape}
+    try:
+        return np.broadcast_shapes(*distinct) if len(distinct) > 1 else next(iter(distinct), ())
+    except ValueError:
+        pass
+    long, short = sorted(distinct, key=len, reverse=True)[:2]
+    hint = None
+    if len(short) < len(long) and long[: len(short)] == short:
+        nones = ", ".join([":"] * len(short) + ["None"] * (len(long) - len(short)))
+        hint = f"axes are matched from the last; index the shorter with `[{nones}]`, or use `keepdims=True`"
+    listed = " and ".join(str(shape) for shape in shapes if shape)
+    raise PlanError(f"cannot broadcast shapes {listed} together", hint=hint)
+
+
+def _sample(operand: Operand) -> Any:
+    return np.zeros(1, operand.dtype) if isinstance(operand, Node) else operand
+
+
+def promoted(operands: Sequence[Operand]) -> np.dtype:
+    return np.result_type(*[x.dtype if isinstance(x, Node) else x for x in operands])
+
+
+def cast(operand: Operand, dtype: np.dtype) -> Node:
+    return astype(operand, dtype) if isinstance(operand, Node) else constant(operand, dtype)
+
+
+@lru_cache(maxsize=1024)
+def _loop_dtypes(
+    ufunc: np.ufunc, kinds: tuple[Any, ...], dtype: np.dtype | None
+) -> tuple[np.dtype, ...]:
+    if not any(isinstance(kind, np.dtype) for kind in kinds):
+        kinds = tuple(map(np.dtype, kinds))
+    try:
+        signature: Any = (None,) * ufunc.nin + (dtype and type(dtype),) * ufunc.nout
+        return ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout, signature=signature)
+    except TypeError as error:
+        names = " and ".join(
+            str(kind) if isinstance(kind, np.dtype) else kind.__name__ for kind in kinds
+        )
+        hint = str(error) if "boolean" in str(error) else None
+        raise PlanError(f"`np.{ufunc.__name__}` is not defined for {names}", hint=hint) from None
+
+
+def call_ufunc(
+    ufunc: np.ufunc, operands: Sequence[Operand], dtype: np.dtype | None = None, result: int = 0
+) -> Node:
+    """One result of a ufunc."""
+    shape = common_shape([x.shape for x in operands if isinstance(x, Node)])
+    kinds = [
+        x.dtype if isinstance(x, Node) else BOOL if isinstance(x, bool) else type(x)
+        for x in operands
+    ]
+    loop = _loop_dtypes(ufunc, tuple(kinds), dtype)
+    if ufunc in COMPARISONS and any(
+        type(x) is int and to.kind in "iu" and not fits((x, x), to) for x, to in zip(operands, loop)
+    ):
+        return broadcast(constant(np.ravel(ufunc(*map(_sample, operands)))[0]), shape)
+    args = [cast(operand, to) for operand, to in zip(operands, loop)]
+    name, out = SYNONYMS.get(ufunc.__name__, ufunc.__name__), loop[ufunc.nin + result]
+    if ufunc is np.divmod:
+        name = ("floor_divide", "remainder")[result]
+    elif ufunc.nout > 1:
+        name += str(result)
+    elif ufunc is np.power and out.kind in "iu" and (exponent := scalar_of(args[1])) is not None:
+        if exponent < 0:
+            raise PlanError(
+                "integers to negative integer powers are not allowed",
+                hint="write the base or the power as a float",
+            )
+        if 2 <= exponent <= 4 and args[0].shape == shape:
+            square = call_ufunc(np.square, args[:1])
+            return (
+                square
+                if exponent == 2
+                else call_ufunc(np.multiply, [square, args[0] if exponent == 3 else square])
+            )
+    return check_arithmetic(name, elementwise(ELEMENTWISE[name], args, out, shape), args)
+
+
+def select(condition: Node, chosen: Operand, otherwise: Operand) -> Node:
+    """`np.where`."""
+    branches = chosen, otherwise
+    shape = common_shape([x.shape for x in (condition, *branches) if isinstance(x, Node)])
+    samples = [np.where([side], *map(_sample, branches))[0] for side in (True, False)]
+    dtype = samples[0].dtype
+    args = [
+        astype(x, dtype) if isinstance(x, Node) else constant(s) for x, s in zip(branches, samples)
+    ]
+    return elementwise(WHERE, [astype(condition, BOOL), *args], dtype, shape)

@@ -1,0 +1,49 @@
+"""How a plan is run, as opposed to what it computes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Literal, NamedTuple, get_args
+
+from .errors import PlanError, suggest
+from .machine import default_memory_bytes, usable_cores
+from .units import parse_size
+
+Mode = Literal["auto", "compiled", "numpy"]
+MOST_THREADS = 1024
+
+
+class Options(NamedTuple):
+    mode: Mode
+    threads: int
+    memory_bytes: int
+    block_bytes: int | None
+    scratch: Path | None
+    head: int | None
+
+
+def make_options(
+    mode: Mode = "auto",
+    threads: int | None = None,
+    memory: int | str | None = None,
+    block_bytes: int | str | None = None,
+    scratch: str | Path | None = None,
+    head: int | None = None,
+) -> Options:
+    """Check what the user gave, and fill in the rest from the machine."""
+    if mode not in get_args(Mode):
+        raise PlanError(f"unknown mode `{mode}`", hint=suggest(mode, get_args(Mode)))
+    if threads is not None and not 1 <= threads <= MOST_THREADS:
+        raise PlanError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
+    if head is not None and head < 1:
+        raise PlanError(f"head must be 1 or more, not {head}")
+    if scratch is not None and not Path(scratch).is_dir():
+        raise PlanError(f"the scratch folder {scratch} does not exist")
+    return Options(
+        mode,
+        threads or usable_cores(),
+        default_memory_bytes() if memory is None else parse_size(memory),
+        None if block_bytes is None else parse_size(block_bytes),
+        None if scratch is None else Path(scratch),
+        head,
+    )

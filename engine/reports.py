@@ -1,0 +1,228 @@
+"""The timing and lineage records of a finished run."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import platform
+import sys
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .context import ExecutionContext
+from .errors import RunError
+from .lineage import Step, ancestors
+from .machine import blas_name, cpu_features, peak_resident_bytes
+from .runtime.events import PassRecord
+from .version import VERSION
+
+TIMING_FORMAT = 1
+LINEAGE_FORMAT = 1
+_SPENT = (
+    "read_seconds",
+    "decode_seconds",
+    "compile_seconds",
+    "kernel_seconds",
+    "encode_seconds",
+    "write_seconds",
+)
+
+
+def _spent(record: PassRecord) -> dict[str, Any]:
+    """Seconds are summed over threads. `around_kernels_seconds` is all but the kernels' share."""
+    spent = asdict(record.timer)
+    busy_seconds = spent.pop("busy_seconds")
+    return spent | {"around_kernels_seconds": max(0.0, busy_seconds - spent["kernel_seconds"])}
+
+
+def _line_shares(record: PassRecord) -> dict[int, float]:
+    """Fused lines have no time of their own, so a pass is shared out by the elements of their ops."""
+    weights: Counter[int] = Counter()
+    for compute in record.plan.computes:
+        weights[compute.line or 0] += math.prod(compute.shape)
+    del weights[0]
+    weights = weights or Counter(record.lines)
+    return {line: weight / weights.total() for line, weight in weights.items()}
+
+
+def timing(context: ExecutionContext) -> dict[str, Any]:
+    records = list(context.evaluator.runner.records.values())
+    lines: dict[int, dict[str, Any]] = defaultdict(lambda: defaultdict(float))
+    for step in context.interpreter.steps.values():
+        assert step.span
+        entry = lines[step.span.line]
+        entry |= {"line": step.span.line, "text": step.name, "passes": [], "peak_bytes": 0}
+        entry["seconds"] += step.seconds
+    totals: dict[str, Any] = dict.fromkeys(
+        (*_SPENT, "around_kernels_seconds", "read_bytes", "written_bytes"), 0
+    )
+    for entry in lines.values():
+        entry |= totals
+    for record in records:
+        spent = _spent(record)
+        totals = {key: totals[key] + spent[key] for key in totals}
+        for line, share in _line_shares(record).items():
+            if entry := lines.get(max([start for start in lines if start <= line], default=0)):
+                entry["passes"] = sorted({*entry["passes"], record.number})
+                entry["peak_bytes"] = max(entry["peak_bytes"], record.peak_bytes)
+                for key, amount in (spent | {"seconds": record.seconds}).items():
+                    entry[key] += round(amount * share) if key.endswith("bytes") else amount * share
+    return {
+        "format": TIMING_FORMAT,
+        "plan": context.plan.file,
+        "seconds": context.seconds,
+        "commit_seconds": context.commit_seconds,
+        "threads": context.options.threads,
+        "memory_limit_bytes": context.options.memory_bytes,
+        "peak_bytes": peak_resident_bytes(),
+        "totals": totals,
+        "passes": [
+            describe_pass(r) | {"seconds": r.seconds, "peak_bytes": r.peak_bytes} | _spent(r)
+            for r in records
+        ],
+        "lines": [dict(entry) for _, entry in sorted(lines.items())],
+    }
+
+
+def describe_pass(record: PassRecord) -> dict[str, Any]:
+    """What is known of a pass before it runs."""
+    plan = record.plan
+    return {
+        "pass": record.number,
+        "runs": record.runs,
+        "lines": record.lines,
+        "reads": record.reads,
+        "gives": record.gives,
+        "grid": plan.extents,
+        "block": plan.block,
+        "blocks": plan.block_count,
+        "threads": record.threads,
+        "kernel_ops": sum(1 for _ in plan.computes)
+        - len(numpy_ops := [s.name for s in plan.numpy_steps]),
+        "numpy_ops": numpy_ops,
+        "input_bytes": record.input_bytes,
+        "spilled_bytes": record.spilled_bytes,
+        "predicted_peak_bytes": record.predicted_peak_bytes,
+    }
+
+
+def _array(shape: Any, dtype: Any, digest: bytes | None = None) -> dict[str, Any]:
+    return {"shape": shape, "dtype": str(dtype)} | ({"node": digest.hex()} if digest else {})
+
+
+def lineage(context: ExecutionContext) -> dict[str, Any]:
+    plan = context.plan
+    statements = [step for step in ancestors(context.origins.values()) if step.kind == "statement"]
+    statements.sort(key=lambda step: step.span or ())
+    numbers = {step: number for number, step in enumerate(statements, 1)}
+
+    def sorted_by_kind(steps: list[Step]) -> dict[str, Any]:
+        return {
+            "steps": sorted(numbers[step] for step in steps if step in numbers),
+            "inputs": sorted(step.name for step in steps if step.kind == "input"),
+            "parameters": sorted(step.name for step in steps if step.kind == "parameter"),
+        }
+
+    inputs = {
+        name: _array(x.shape, x.dtype) | {"from": None, "files": []}
+        for name, x in context.arrays.items()
+    }
+    for name, source in context.sources.items():
+        files = [stamp._asdict() for stamp in source.stamps]
+        inputs[name] = _array(source.shape, source.dtype) | {
+            "from": str(plan.inputs[name].location),
+            "files": files,
+        }
+    return {
+        "format": LINEAGE_FORMAT,
+        "started": datetime.fromtimestamp(context.started, UTC).isoformat(),
+        "plan": plan.file,
+        "program": plan.text.code,
+        "parameters": plan.params,
+        "inputs": inputs,
+        "steps": [
+            {
+                "step": numbers[step],
+                "line": step.span and step.span.line,
+                "text": step.name,
+                "runs": step.runs,
+                "operations": sorted(step.operations - {"data"}),
+                "assigns": {
+                    name: _array(*array)
+                    for name, array in step.assigns.items()
+                    if name.isidentifier()
+                },
+                "uses": sorted_by_kind(list(step.uses)),
+            }
+            for step in statements
+        ],
+        "outputs": {
+            name: _array(node.shape, node.dtype, node.digest)
+            | {"to": str(plan.outputs[name].location) if name in plan.outputs else None}
+            | sorted_by_kind(ancestors([context.origins[name]]))
+            for name, node in context.results.items()
+        },
+        "settings": {
+            "mode": context.options.mode,
+            "compiled": context.evaluator.chooser.compiles,
+            "device": "cpu",
+            "block_bytes": context.evaluator.planner.sizes.target_bytes,
+            "memory_limit_bytes": context.options.memory_bytes,
+            "overflow": "error" if plan.checks_overflow else "wrap",
+            "head": context.options.head,
+            "cpu_features": cpu_features(),
+            "blas": blas_name(),
+        },
+        "versions": versions(),
+    }
+
+
+def versions() -> dict[str, str]:
+    """Of what this process has loaded. Cached kernels load without Numba, but are keyed by it."""
+    found = {"matmill": VERSION, "python": platform.python_version()}
+    for name in ("numpy", "h5py", "numba", "llvmlite", "imagecodecs", "hdf5plugin"):
+        if module := sys.modules.get(name):
+            found[name] = getattr(module, "__version__", None) or module.version
+    if h5py := sys.modules.get("h5py"):
+        found["hdf5"] = h5py.version.hdf5_version
+    return found
+
+
+def report_folder(context: ExecutionContext) -> Path | None:
+    """Beside the first output, and named after it."""
+    first = next(iter(context.plan.outputs.values()), None)
+    return first.location.path.with_suffix(".report") if first and context.writes else None
+
+
+def _json_safe(value: Any) -> Any:
+    """JSON has no NaN, no infinities and no arrays."""
+    if isinstance(value, dict):
+        return {str(key): _json_safe(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return _json_safe(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_json_safe(item) for item in value]
+    plain = isinstance(value, str | int | None) or (
+        isinstance(value, float) and math.isfinite(value)
+    )
+    return value if plain else str(value)
+
+
+def write_reports(folder: Path, records: dict[str, Any]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, record in records.items():
+            staged = folder / f".{name}.{os.getpid()}"
+            staged.write_text(json.dumps(_json_safe(record), indent=1) + "\n")
+            staged.replace(folder / f"{name}.json")
+    except OSError as error:
+        hint = "the outputs are complete; choose another folder with `--report`"
+        raise RunError(
+            f"cannot write the reports to {folder}: {error.strerror}", hint=hint
+        ) from None

@@ -1,0 +1,209 @@
+"""Chooses the shape of a pass's blocks and tasks from how its arrays are stored.
+
+Costs are in the time that copying one byte takes, about 0.1 ns.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from ...formats.base import Shape
+from ..graph.node import Axes
+from .passes import part_shape
+
+BLOCK_COST = 300_000  # the interpreter's share of a block
+CALL_COST = 20_000  # a system call
+DECODE_COST = 8  # for each byte that a codec gives
+MEMORY_COST = 0.3  # for each byte that need not be copied
+WORTH_STRETCHING = 0.2  # the share of the cost that doubling a full-sized block must save
+COSTLIEST_BLOCK = 32  # times its size: a thin slice of a large file still spreads over threads
+TASKS_WANTED = 64
+LONGEST_TASK = 16  # in blocks
+
+
+class Footprint(NamedTuple):
+    """An array that a pass touches. `stored` and `steps` describe what it is a window on."""
+
+    kind: Literal["file", "memory", "output", "value", "state"]
+    shape: Shape
+    labels: Axes
+    itemsize: int
+    stored: Shape = ()
+    steps: Shape = ()
+    chunks: Shape | None = None
+    encoded: bool = False
+    name: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+
+class Sizes(NamedTuple):
+    """A block aims at `target_bytes`, may grow to `stretch_bytes` if that is much cheaper, and to
+    `cap_bytes` if that spares a pass.
+    """
+
+    target_bytes: int
+    stretch_bytes: int
+    cap_bytes: int
+
+
+class Choice(NamedTuple):
+    block: Shape
+    size_bytes: int
+    cost: float
+
+
+def touched_chunks(footprint: Footprint, part: Shape) -> float:
+    """How many chunks a part overlaps, on average."""
+    count = 1.0
+    for n, step, chunk, length in zip(
+        part, footprint.steps, footprint.chunks or (), footprint.stored
+    ):
+        reach = n * step
+        count *= min(n, (reach + chunk - math.gcd(reach, chunk)) / chunk, -(-length // chunk))
+    return count
+
+
+def _runs_cost(part: Shape, steps: Shape, stored: Shape, itemsize: int, call_cost: int) -> float:
+    runs, run_bytes, stride_bytes = 1, itemsize, itemsize
+    for n, step, length in zip(reversed(part), reversed(steps), reversed(stored)):
+        if runs == 1 and stride_bytes * step - run_bytes <= call_cost:
+            run_bytes += (n - 1) * stride_bytes * step
+        else:
+            runs *= n
+        stride_bytes *= length
+    return runs * (run_bytes + call_cost)
+
+
+def part_cost(footprint: Footprint, part: Shape) -> float:
+    kind, _, _, itemsize, stored, steps, chunks, encoded, _ = footprint
+    if kind == "value":
+        return 0
+    if kind == "state":
+        return math.prod(part) * itemsize * MEMORY_COST
+    if kind == "memory":
+        return MEMORY_COST * _runs_cost(part, steps, stored, itemsize, 1024)
+    if chunks is None:
+        return _runs_cost(part, steps, stored, itemsize, CALL_COST)
+    if encoded:
+        each = math.prod(chunks) * itemsize * DECODE_COST + CALL_COST
+    else:
+        piece = tuple(min(n, -(-chunk // step)) for n, chunk, step in zip(part, chunks, steps))
+        each = _runs_cost(piece, steps, chunks, itemsize, CALL_COST)
+    return touched_chunks(footprint, part) * each
+
+
+def _measure(extents: Shape, footprints: tuple[Footprint, ...], block: Shape) -> Choice:
+    read_bytes, widest_bytes, cost = 0, 0, BLOCK_COST
+    for footprint in footprints:
+        part = part_shape(footprint.shape, footprint.labels, block)
+        cost += part_cost(footprint, part)
+        # Narrow inputs are mostly widened, so no element counts as less than four bytes.
+        if footprint.kind in ("file", "memory"):
+            read_bytes += math.prod(part) * max(footprint.itemsize, 4)
+        else:
+            widest_bytes = max(widest_bytes, math.prod(part) * 4)
+    count = math.prod(extents) / math.prod(block)
+    return Choice(block, max(read_bytes, widest_bytes), cost * count)
+
+
+def _grains(extents: Shape, footprints: tuple[Footprint, ...], kinds: tuple[str, ...]) -> list[int]:
+    """For each grid axis, the chunk length of the largest chunked array that it cuts."""
+    grains = [1] * len(extents)
+    for footprint in sorted(footprints, key=lambda footprint: footprint.nbytes):
+        if footprint.kind in kinds and footprint.chunks:
+            for label, chunk, step in zip(footprint.labels, footprint.chunks, footprint.steps):
+                if label is not None:
+                    grain = -(-chunk // step)
+                    must = footprint.kind == "output"
+                    grains[label] = min(
+                        extents[label], math.lcm(grain, grains[label]) if must else grain
+                    )
+    return grains
+
+
+def _next_length(length: int, extent: int, grain: int, unit: int) -> int:
+    """About twice the length: an even share of a chunk, or a whole number of them."""
+    if length < grain:
+        wanted = -(-grain // max(1, -(-grain // length) // 2))
+    else:
+        wanted = max(length + 1, 2 * length // grain * grain)
+    return min(extent, -(-wanted // unit) * unit)
+
+
+@lru_cache(maxsize=512)
+def choose_block(extents: Shape, footprints: tuple[Footprint, ...], sizes: Sizes) -> Choice:
+    """Start from the least block, and keep doubling the axis that saves the most."""
+    whole = _measure(extents, footprints, extents)
+    most_cost = COSTLIEST_BLOCK * sizes.target_bytes + BLOCK_COST
+    if whole.size_bytes <= sizes.target_bytes and whole.cost <= most_cost:
+        return whole
+    units = _grains(extents, footprints, ("output",))
+    grains = _grains(extents, footprints, ("file",))
+    used = {label for footprint in footprints for label in footprint.labels}
+    least = tuple(units[axis] if axis in used else n for axis, n in enumerate(extents))
+    best = _measure(extents, footprints, least)
+    while True:
+        options = []
+        for axis, length in enumerate(best.block):
+            if length < extents[axis]:
+                longer = _next_length(length, extents[axis], grains[axis], units[axis])
+                block = (*best.block[:axis], longer, *best.block[axis + 1 :])
+                choice = _measure(extents, footprints, block)
+                saving = (1 - choice.cost / best.cost) / math.log2(longer / length)
+                cheap = choice.cost * math.prod(block) / math.prod(extents) <= most_cost
+                if (cheap and choice.size_bytes <= 1.25 * sizes.target_bytes) or (
+                    saving >= WORTH_STRETCHING and choice.size_bytes <= sizes.stretch_bytes
+                ):
+                    options.append((round(saving, 3), axis, choice))
+        if not options:
+            return best
+        best = max(options)[2]
+
+
+def choose_task(
+    extents: Shape, footprints: tuple[Footprint, ...], block: Shape, sizes: Sizes
+) -> Shape:
+    """A run of blocks that one worker takes: whole chunks, so that each is decoded once, and long
+    enough that merging its partial results is cheap.
+    """
+    encoded = tuple(f for f in footprints if f.kind == "file" and f.encoded)
+    units = _grains(extents, footprints, ("output",))
+    grains = _grains(extents, encoded, ("file",))
+    task = [
+        n if n >= grain else min(extent, -(-grain // unit) * unit)
+        for n, grain, unit, extent in zip(block, grains, units, extents)
+    ]
+    states = [footprint for footprint in footprints if footprint.kind == "state"]
+
+    def state_bytes(task: list[int]) -> int:
+        return sum(
+            math.prod(part_shape(s.shape, s.labels, tuple(task))) * s.itemsize for s in states
+        )
+
+    def count(task: list[int]) -> int:
+        return math.prod(-(-extent // n) for extent, n in zip(extents, task))
+
+    def traffic(task: list[int]) -> float:
+        return state_bytes(task) * count(task)
+
+    most_state_bytes = max(sizes.stretch_bytes, state_bytes(task))
+    most_elements = LONGEST_TASK * math.prod(block)
+    while math.prod(task) < most_elements:
+        options = [
+            [*task[:axis], min(2 * n, extents[axis]), *task[axis + 1 :]]
+            for axis, n in enumerate(task)
+            if n < extents[axis]
+        ]
+        options = [option for option in options if state_bytes(option) <= most_state_bytes]
+        longer = min(options, key=traffic, default=None)
+        # Parallelism gives way only where partial results are a good share of the work.
+        heavy = state_bytes(task) * 8 > math.prod(task)
+        if longer is None or count(longer) < (TASKS_WANTED // 8 if heavy else TASKS_WANTED):
+            break
+        task = longer
+    return tuple(task)

@@ -1,0 +1,166 @@
+"""A pass as plain data: a grid of blocks, and the steps that each block goes through.
+
+Each axis of an array in a pass has a label: the grid axis that cuts it, or None if it is whole.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ...formats.base import Region, Shape
+from ..graph.node import Axes
+
+
+class Slot(NamedTuple):
+    """An array of which each block holds a part."""
+
+    shape: Shape
+    labels: Axes
+    dtype: np.dtype
+    order: tuple[int, ...]  # its axes from the longest stride to the shortest
+    place: Literal["block", "tile", "register", "input", "state"]
+    offset_bytes: int = 0  # in the worker's workspace, for a block or a tile
+
+
+class Operand(NamedTuple):
+    """A slot, and for each axis of a loop the slot's axis that follows it."""
+
+    slot: int
+    axes: Axes
+
+
+class Compute(NamedTuple):
+    """One op in one loop. A reduction's results are the parts of its state."""
+
+    kind: str
+    name: str
+    attrs: Any
+    shape: Shape
+    labels: Axes
+    dtype: np.dtype
+    operands: tuple[Operand, ...]
+    results: tuple[Operand, ...]
+    line: int | None
+
+
+class Read(NamedTuple):
+    """Windows on one input, each for a slot. Those on a file lie close and share one read."""
+
+    input: int
+    parts: tuple[tuple[int, Region], ...]
+    offset_bytes: int | None  # None if the input is in memory
+
+
+Stage = tuple[Compute, ...]
+"""Element-wise ops fused into one loop, or one reduction."""
+
+
+class Kernel(NamedTuple):
+    """Stages that run as one native call, taking turns on each tile if `tiled`."""
+
+    stages: tuple[Stage, ...]
+    tiled: bool
+
+
+class Write(NamedTuple):
+    operand: Operand
+    shape: Shape
+    labels: Axes
+    target: int
+
+
+class Fold(NamedTuple):
+    """A reduction carried from block to block. Without a target, it looks for overflow."""
+
+    compute: Compute
+    target: int | None
+
+
+class Pass(NamedTuple):
+    """Tasks tile the grid and blocks tile a task. Neither depends on the number of threads."""
+
+    extents: Shape
+    task: Shape
+    block: Shape
+    tile_axis: int | None
+    tile_length: int
+    slots: tuple[Slot, ...]
+    reads: tuple[Read, ...]
+    steps: tuple[Kernel | Compute, ...]
+    writes: tuple[Write, ...]
+    folds: tuple[Fold, ...]
+    cached_chunks: tuple[int, ...]  # for each input
+    workspace_bytes: int
+    temporary_bytes: int  # that NumPy steps allocate
+
+    @property
+    def task_count(self) -> int:
+        return math.prod(-(-n // step) for n, step in zip(self.extents, self.task))
+
+    @property
+    def block_count(self) -> int:
+        return math.prod(
+            n // task * -(-task // block) + -(-(n % task) // block)
+            for n, task, block in zip(self.extents, self.task, self.block)
+        )
+
+    @property
+    def state_bytes(self) -> int:
+        """Of one task's partial results."""
+        states = (slot for slot in self.slots if slot.place == "state")
+        return sum(
+            math.prod(part_shape(s.shape, s.labels, self.task)) * s.dtype.itemsize for s in states
+        )
+
+    @property
+    def computes(self) -> Iterator[Compute]:
+        for step in self.steps:
+            yield from itertools.chain(*step.stages) if isinstance(step, Kernel) else [step]
+
+    @property
+    def numpy_steps(self) -> list[Compute]:
+        return [step for step in self.steps if isinstance(step, Compute)]
+
+    def task_region(self, number: int) -> Region:
+        region = []
+        for n, step in zip(reversed(self.extents), reversed(self.task)):
+            number, place = divmod(number, -(-n // step))
+            region.append(range(place * step, min(n, (place + 1) * step)))
+        return tuple(reversed(region))
+
+
+def split(region: Region, shape: Shape) -> Iterator[Region]:
+    """The region in pieces of at most this shape, in C order."""
+    return itertools.product(
+        *[[part[i : i + n] for i in range(0, len(part), n)] for part, n in zip(region, shape)]
+    )
+
+
+def part_shape(shape: Shape, labels: Axes, block: Shape) -> Shape:
+    return tuple([n if label is None else block[label] for n, label in zip(shape, labels)])
+
+
+def part_region(shape: Shape, labels: Axes, block: Region) -> Region:
+    return tuple([range(n) if label is None else block[label] for n, label in zip(shape, labels)])
+
+
+def as_index(region: Region) -> tuple[Any, ...]:
+    """The NumPy index of a region. It gives an array even where there are no axes."""
+    return (*[slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in region], ...)
+
+
+def hull(regions: list[Region]) -> Region:
+    """The smallest region with rising steps that holds all of these."""
+    result = []
+    for parts in zip(*regions):
+        low = min([min(part[0], part[-1]) for part in parts])
+        high = max([max(part[0], part[-1]) for part in parts])
+        steps = [part.step for part in parts if len(part) > 1]
+        step = math.gcd(*steps, *[part[0] - low for part in parts]) or 1
+        result.append(range(low, high + 1, step))
+    return tuple(result)

@@ -1,0 +1,292 @@
+"""Decides what one sweep over a grid computes, and what must be cut out and computed before it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...formats.base import Region, Shape, Sink
+from ..graph.links import links, loop_shape, whole_axes
+from ..graph.node import SLICE, Axes, Node
+from ..graph.reducers import DOT, REDUCERS
+from .blocks import BLOCK_COST, Choice, Footprint, Sizes, choose_block, part_cost
+
+Term = tuple[Node, Axes]
+"""A node as a sweep sees it: with the label of each axis."""
+
+
+class Goal(NamedTuple):
+    """A node to write to a sink or, without one, to keep."""
+
+    node: Node
+    sink: Sink | None = None
+
+
+class Root(NamedTuple):
+    """A goal in a sweep. `labels` are those of its loop, which for a fold is its operand's."""
+
+    goal: Goal
+    labels: Axes
+    folds: bool
+
+
+class Sweep(NamedTuple):
+    extents: Shape
+    roots: tuple[Root, ...]
+    leaves: tuple[Term, ...]
+    footprints: tuple[Footprint, ...]
+    choice: Choice
+
+
+class Blocked(Exception):
+    """These nodes must be computed first. `later` holds the data that the sweep will then read."""
+
+    def __init__(self, cuts: Iterable[Node], later: Iterable[Node] = ()) -> None:
+        self.cuts = list(dict.fromkeys(cuts))
+        self.later = set(later)
+
+
+def leaf_of(node: Node) -> tuple[Node, Region] | None:
+    """If a sweep reads the node rather than computing it: what it reads, and which window."""
+    base = node.args[0] if node.op is SLICE else node
+    if base.op.kind not in ("data", "move"):
+        return None
+    return base, node.attrs if node.op is SLICE else tuple(map(range, node.shape))
+
+
+def in_memory(value: Any) -> bool:
+    """Whether a value is an array, or the stand-in for one, rather than a source."""
+    return value is not None and not hasattr(value, "reader")
+
+
+def relabel(labels: Axes, mapping: dict[int, int]) -> Axes:
+    return tuple([None if label is None else mapping.get(label) for label in labels])
+
+
+def arg_terms(node: Node, labels: Axes) -> list[Term]:
+    """The terms that a loop with these labels needs."""
+    return [
+        (arg, tuple([None if axis is None else labels[axis] for axis in axes]))
+        for arg, axes in zip(node.args, links(node, loop_shape(node)))
+    ]
+
+
+def root_terms(root: Root) -> list[Term]:
+    node = root.goal.node
+    return arg_terms(node, root.labels) if root.folds else [(node, root.labels)]
+
+
+def state_labels(node: Node, labels: Axes) -> Axes:
+    return tuple(None if axis in node.attrs else label for axis, label in enumerate(labels))
+
+
+class Planner:
+    """`can_keep` says whether memory has room for a node. `open_leaf` gives the array or source behind a leaf, and may raise `Blocked`."""
+
+    def __init__(
+        self, sizes: Sizes, can_keep: Callable[[Node], bool], open_leaf: Callable[[Node], Any]
+    ) -> None:
+        self.sizes = sizes
+        self.can_keep = can_keep
+        self.open_leaf = open_leaf
+
+    def plan(self, goal: Goal, streamed: bool = False) -> Sweep:
+        """The sweep for one goal. Raises `Blocked` if something must be computed before it.
+
+        A `streamed` goal yields finished blocks, and so cannot be a fold.
+        """
+        node = goal.node
+        if goal.sink is None and node.op.kind == "reduce" and not streamed:
+            if node.nbytes > self.sizes.stretch_bytes:
+                try:
+                    return self._plan(goal, folds=False)
+                except Blocked as blocked:
+                    if node not in blocked.cuts:
+                        raise
+            return self._plan(goal, folds=True)
+        return self._plan(goal, folds=False)
+
+    def _plan(self, goal: Goal, folds: bool) -> Sweep:
+        node = goal.node
+        extents = loop_shape(node) if folds else node.shape
+        root = Root(goal, tuple(axis if n > 1 else None for axis, n in enumerate(extents)), folds)
+        axes = {label for label in root.labels if label is not None}
+        terms: dict[Term, Footprint] = {}
+        cuts: list[Node] = []
+        barriers = self._explore(root_terms(root), terms, cuts)
+        target = self._target_footprint(root)
+
+        def choose(terms: dict[Term, Footprint], axes: set[int]) -> Choice:
+            footprints = _restrict([target, *terms.values()], {axis: axis for axis in axes})
+            return choose_block(extents, footprints, self.sizes)
+
+        small = max(term.nbytes for term, _ in terms) <= self.sizes.target_bytes
+        while barriers:
+            barrier, labels = barriers.pop(0)
+            whole = whole_axes(barrier)
+            kept = axes & {label for axis, label in enumerate(labels) if axis not in whole}
+            forced = barrier is node and barrier.op.kind != "reduce"
+            if not forced and self._better_alone(barrier, kept, small):
+                cuts.append(barrier)
+                continue
+            wider, more_cuts = dict(terms), []
+            deeper = self._explore(arg_terms(barrier, labels), wider, more_cuts)
+            if forced or self._worth_inlining(barrier, choose(terms, axes), choose(wider, kept)):
+                terms, axes = wider, kept
+                barriers += deeper
+                cuts += more_cuts
+            else:
+                cuts.append(barrier)
+
+        choice = choose(terms, axes)
+        split = {axis for axis in axes if choice.block[axis] < extents[axis]}
+        cuts += self._repeated(root, terms, split)
+        leaves = tuple(term for term in terms if leaf_of(term[0]))
+        if cuts:
+            raise Blocked(cuts, [leaf[0] for node, _ in leaves if (leaf := leaf_of(node))])
+        same = {axis: axis for axis in axes}
+        return Sweep(
+            extents,
+            (root._replace(labels=relabel(root.labels, same)),),
+            tuple((leaf, relabel(labels, same)) for leaf, labels in leaves),
+            _restrict([target, *terms.values()], same),
+            choice,
+        )
+
+    def _explore(
+        self, stack: list[Term], terms: dict[Term, Footprint], cuts: list[Node]
+    ) -> list[Term]:
+        """Add terms down to the leaves, or to the barriers: the ops that need whole axes."""
+        barriers = []
+        while stack:
+            term = stack.pop()
+            if term in terms:
+                continue
+            node, labels = term
+            terms[term] = Footprint("value", node.shape, labels, 1)
+            if leaf := leaf_of(node):
+                try:
+                    terms[term] = leaf_footprint(
+                        self.open_leaf(leaf[0]), leaf[1], labels, self._name(leaf[0])
+                    )
+                except Blocked as blocked:
+                    cuts += blocked.cuts
+            elif node.op.kind in ("elementwise", "view"):
+                stack += arg_terms(node, labels)
+            else:
+                barriers.append(term)
+        return barriers
+
+    def _name(self, base: Node) -> int:
+        """Tells large arrays apart. Small ones change in loops, and would defeat the cache."""
+        return hash(base.digest) if base.nbytes > self.sizes.target_bytes else 0
+
+    def _better_alone(self, barrier: Node, kept: set[int], small: bool) -> bool:
+        """Whether a large op should have its own pass, where it can be cut in any way: because
+        inlining would leave a single block, or because all that uses it is small.
+        """
+        large = max(arg.nbytes for arg in barrier.args) > self.sizes.target_bytes
+        return large and (small or not kept)
+
+    def _worth_inlining(self, barrier: Node, before: Choice, after: Choice) -> bool:
+        if after.size_bytes > max(self.sizes.cap_bytes, before.size_bytes):
+            return False
+        own_pass_cost = 2 * barrier.nbytes + sum(self._scan_cost(arg) for arg in barrier.args)
+        if barrier.op.name == DOT.name:
+            own_pass_cost += math.prod(loop_shape(barrier)) / 4
+        return after.cost <= before.cost + 2 * own_pass_cost + 4 * BLOCK_COST
+
+    def _scan_cost(self, node: Node) -> float:
+        """Of reading once all that the node is computed from, short of other barriers."""
+        terms: dict[Term, Footprint] = {}
+        self._explore([(node, (None,) * node.ndim)], terms, [])
+        return max(node.nbytes, sum(part_cost(f, f.shape) for f in terms.values()))
+
+    def _repeated(self, root: Root, terms: dict[Term, Footprint], split: set[int]) -> list[Node]:
+        """The outermost terms that every block along some axis would compute or read again."""
+        found: list[Node] = []
+        stack, seen = root_terms(root), set()
+        while stack:
+            term = stack.pop()
+            node, labels = term
+            if term in seen or term not in terms or in_memory(node.value):
+                continue
+            seen.add(term)
+            leaf = leaf_of(node)
+            if leaf and in_memory(leaf[0].value):
+                continue
+            repeated = not split <= set(labels) and self.can_keep(node)
+            if repeated and node.op.kind != "view" and node.op.name != "broadcast":
+                found.append(node)
+            elif not leaf:
+                stack += arg_terms(node, labels)
+        return found
+
+    def _target_footprint(self, root: Root) -> Footprint:
+        node, sink = root.goal
+        if root.folds:
+            parts = REDUCERS[node.op.name].start(node.args[0].dtype, node.dtype)
+            itemsize = sum(part.itemsize for part in parts)
+            return Footprint("state", node.shape, state_labels(node, root.labels), itemsize)
+        if sink is None and self.can_keep(node):
+            return Footprint("value", node.shape, root.labels, 1)
+        chunks = sink.chunks if sink else None
+        steps = (1,) * node.ndim
+        return Footprint(
+            "output", node.shape, root.labels, node.dtype.itemsize, node.shape, steps, chunks
+        )
+
+    def merge(self, first: Sweep, second: Sweep) -> Sweep | None:
+        """One sweep for both, if they read the same data and sharing it pays."""
+        pairs = [
+            (node.size, labels, other_labels)
+            for node, labels in first.leaves
+            for other, other_labels in second.leaves
+            if node.shape == other.shape and _base(node) is _base(other)
+        ]
+        size, labels, other_labels = max(pairs, key=lambda pair: pair[0], default=(0, (), ()))
+        if size <= 1:
+            return None
+        theirs = {b: a for a, b in zip(labels, other_labels) if a is not None and b is not None}
+        ours = {axis: axis for axis in theirs.values()}
+        footprints = _restrict(
+            [*_restrict(first.footprints, ours), *_restrict(second.footprints, theirs)], ours
+        )
+        choice = choose_block(first.extents, footprints, self.sizes)
+        largest_bytes = max(self.sizes.cap_bytes, first.choice.size_bytes, second.choice.size_bytes)
+        if choice.size_bytes > largest_bytes or choice.cost > 1.05 * (
+            first.choice.cost + second.choice.cost
+        ):
+            return None
+        sides = ((first, ours), (second, theirs))
+        return Sweep(
+            first.extents,
+            tuple(
+                r._replace(labels=relabel(r.labels, to)) for sweep, to in sides for r in sweep.roots
+            ),
+            tuple({(n, relabel(ls, to)): None for sweep, to in sides for n, ls in sweep.leaves}),
+            footprints,
+            choice,
+        )
+
+
+def _base(node: Node) -> Node:
+    return node.args[0] if node.op is SLICE else node
+
+
+def leaf_footprint(value: Any, window: Region, labels: Axes, name: int = 0) -> Footprint:
+    shape, steps = tuple(map(len, window)), tuple(abs(part.step) for part in window)
+    itemsize: int = np.dtype(value.dtype).itemsize
+    if in_memory(value):
+        return Footprint("memory", shape, labels, itemsize, value.shape, steps, name=name)
+    return Footprint(
+        "file", shape, labels, itemsize, value.shape, steps, value.chunks, value.encoded, name
+    )
+
+
+def _restrict(footprints: Iterable[Footprint], mapping: dict[int, int]) -> tuple[Footprint, ...]:
+    """Relabel footprints. Those that are not mapped become whole axes."""
+    return tuple({f._replace(labels=relabel(f.labels, mapping)): None for f in footprints})
