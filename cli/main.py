@@ -14,6 +14,7 @@ import typer
 
 from ..engine.errors import MatmillError, PlanError
 from ..engine.version import VERSION
+from .bench.command import bench
 
 EXIT_FAILED_RUN = 1
 EXIT_BAD_PLAN = 2
@@ -155,6 +156,9 @@ def env() -> None:
     from .environment import show_environment
 
     show_environment()
+
+
+app.command()(bench)
 
 
 def _terminated(number: int, _frame: Any) -> None:

@@ -1,0 +1,1 @@
+"""`matmill bench`: races matmill against its peers, checks their answers and reports."""

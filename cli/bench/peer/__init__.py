@@ -1,0 +1,1 @@
+"""What a peer's process runs. It is imported there as `peer`, and must never import matmill."""
