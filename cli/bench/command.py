@@ -15,8 +15,8 @@ def bench(
     names: Annotated[
         list[str] | None,
         Argument(
-            metavar="[NAME|FILE]...",
-            help="Parts of workloads' names, plans or workload files. By default, all workloads.",
+            metavar="[NAME|PLAN]...",
+            help="Parts of workloads' names, or your own plans. By default, all workloads.",
         ),
     ] = None,
     size: Annotated[str, Option(metavar="NAME", help="small, default or large.")] = "default",
@@ -27,6 +27,10 @@ def bench(
     ] = None,
     data: Annotated[
         Path | None, Option(metavar="DIR", help="Where data is kept and outputs are written.")
+    ] = None,
+    workload: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="Run this workload file, and with it its Python code."),
     ] = None,
     timeout: Annotated[
         float, Option(metavar="SECONDS", min=0, help="Stop a run that takes longer.")
@@ -46,7 +50,17 @@ def bench(
 
     gc.enable()
     request = Request(
-        names or [], size, repeats, peers, data, timeout, tolerance, json, html, compare
+        names or [],
+        workload or [],
+        size,
+        repeats,
+        peers,
+        data,
+        timeout,
+        tolerance,
+        json,
+        html,
+        compare,
     )
     if not run_suite(request, USER_ENVIRONMENT):
         raise Exit(1)
