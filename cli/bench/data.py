@@ -83,7 +83,7 @@ class _Generator:
         given = self.scope | {"start": rows.start, "rows": len(rows)}
         scope = self._execute("block", given, seed=rows.start + 1)
         for name in self.names:
-            if np.shape(scope.get(name))[:1] != (len(rows),):
+            if np.shape(scope.get(name, 0))[:1] != (len(rows),):
                 raise PlanError(f"`block` of `{self.workload.name}` must make rows of `{name}`")
         return {name: np.ascontiguousarray(scope[name]) for name in self.names}
 

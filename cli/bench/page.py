@@ -109,7 +109,9 @@ def _race(race: Race) -> str:
         for name, entry in race.contenders.items()
     ]
     parts = race.floor.part_seconds if race.floor else {}
-    costs = ", ".join(f"{name} {seconds_text(value)} s" for name, value in parts.items() if value)
+    costs = ", ".join(
+        f"{name} {seconds_text(value)} s" for name, value in parts.items() if value >= 0.005
+    )
     facts = f"{format_size(race.input_bytes)} of input" + f". Floor: {costs}" * bool(costs)
     chart = _chart(bars, race.floor.seconds if race.floor else 0, "floor", left=70, width=460)
     texts = _tag("h3", race.name) + _tag("p", race.about) + _tag("p", facts, "quiet")

@@ -37,7 +37,7 @@ class Input:
         parts = [open_part(*place) for place in places]
         self.parts = [np.stack(parts)] if len(parts) > 1 and not parts[0].ndim else parts
         first = self.parts[0]
-        self.shape = (sum(map(len, self.parts)), *first.shape[1:]) if first.ndim else ()
+        self.shape: Any = (sum(map(len, self.parts)), *first.shape[1:]) if first.ndim else ()
         self.dtype: np.dtype = first.dtype.newbyteorder("=")
         self.nbytes = math.prod(self.shape) * self.dtype.itemsize
 
