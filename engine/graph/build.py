@@ -10,7 +10,7 @@ import numpy as np
 
 from ...formats.base import Region, Shape
 from .links import links, loop_shape, whole_axes
-from .node import ACTIVE_GRAPH, SLICE, VIEW, Axes, Node, Op, constant, make
+from .node import ACTIVE_GRAPH, LEAF_KINDS, SLICE, STAGED, VIEW, Axes, Node, Op, constant, make
 from .ops import ASTYPE, BROADCAST, CHECKED, ELEMENTWISE, WHERE
 from .reducers import Reducer
 from .rules import simplify
@@ -69,7 +69,7 @@ def broadcast(node: Node, shape: Shape) -> Node:
 
 
 def view(node: Node, axes: Axes) -> Node:
-    """Axis i of the result is `axes[i]` of the node, or new if None. Those left out have length 1."""
+    """Axis i of the result is the node's `axes[i]`, or new. Those left out have length 1."""
     if node.op is CHECKED:
         return through_checks(lambda part: view(part, axes), node)
     if node.op is VIEW:
@@ -89,14 +89,28 @@ def with_ndim(node: Node, ndim: int) -> Node:
     return view(node, (None,) * (ndim - node.ndim) + tuple(range(node.ndim)))
 
 
-def reduce(reducer: Reducer, args: Sequence[Node], axes: tuple[int, ...], dtype: np.dtype) -> Node:
-    """Fold the broadcast arguments over `axes`, which stay in the result with length 1."""
+def reduce(
+    reducer: Reducer, args: Sequence[Node], axes: tuple[int, ...], dtype: np.dtype, cells: int = 1
+) -> Node:
+    """Fold the broadcast arguments over `axes`, which stay in the result with length 1.
+
+    A reducer with several results for each position has its `cells` along the first of them.
+    """
     loop = np.broadcast_shapes(*[arg.shape for arg in args])
-    shape = tuple(1 if axis in axes else length for axis, length in enumerate(loop))
+    lengths = dict.fromkeys(axes, 1) | dict.fromkeys(sorted(axes)[:1], cells)
+    shape = tuple(lengths.get(axis, length) for axis, length in enumerate(loop))
     if 0 in loop:
         return broadcast(constant(reducer.start(args[0].dtype, dtype)[-1], dtype), shape)
     aligned = tuple(with_ndim(arg, len(loop)) for arg in args)
     return make(reducer.op, aligned, tuple(sorted(axes)), shape, dtype)
+
+
+def staged(node: Node) -> Node:
+    if node.value is not None or node.op is STAGED:
+        return node
+    result = make(STAGED, (node,), None, node.shape, node.dtype)
+    result.bounds = node.bounds
+    return result
 
 
 def window(node: Node, region: Region) -> Node:
@@ -130,7 +144,7 @@ def _slice(node: Node, region: Region) -> Node:
 def _window_of(node: Node, region: Region, push: Callable[[Node, Region], Node]) -> Node:
     if node.op is SLICE:
         return push(node.args[0], tuple(map(compose, node.attrs, region)))
-    if node.op.kind in ("data", "move"):
+    if node.op.kind in LEAF_KINDS:
         return _slice(node, region)
     whole = whole_axes(node)
     inner = tuple(range(node.shape[a]) if a in whole else part for a, part in enumerate(region))

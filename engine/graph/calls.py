@@ -21,9 +21,12 @@ class Call(NamedTuple):
     axes: tuple[int, ...]
     parameters: tuple[Any, ...]
     copies: int
+    tables: int  # so many of the first arguments are only looked into, not gone through
 
 
-def per_block(copies: int) -> Callable[[Callable[..., np.ndarray]], Callable[..., Node]]:
+def per_block(
+    copies: int, tables: int = 0
+) -> Callable[[Callable[..., np.ndarray]], Callable[..., Node]]:
     """Register a function on arrays, and give back the constructor of its nodes.
 
     The arguments and the result have the same number of axes, and broadcast along all but `axes`.
@@ -36,7 +39,11 @@ def per_block(copies: int) -> Callable[[Callable[..., np.ndarray]], Callable[...
             args: list[Node], axes: tuple[int, ...], shape: Shape, dtype: np.dtype, *parameters: Any
         ) -> Node:
             return make(
-                CALL, tuple(args), Call(function.__name__, axes, parameters, copies), shape, dtype
+                CALL,
+                tuple(args),
+                Call(function.__name__, axes, parameters, copies, tables),
+                shape,
+                dtype,
             )
 
         return build

@@ -7,53 +7,82 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Collection, Sequence
+from inspect import get_annotations
+from typing import Any, Protocol
 
 import numpy as np
 
 from ...formats.base import Region, Shape
-from .build import broadcast, checked, through_checks, view
-from .node import Node, Op, constant, make
+from .build import SITE, broadcast, checked, compose, through_checks, view, window
+from .node import ACTIVE_GRAPH, Node, Op, constant, make, pending
 from .ops import CHECKED
 
 MOVE = Op("move", kind="move")
 SLACK_ELEMENTS = 1 << 16  # asking for this many more is cheaper than asking twice
+CHEAP_NODES = 32
 
 Getter = Callable[[Region], np.ndarray]
 """Gives a region of an argument, which stays valid until the next call."""
 
 
-class Move(Protocol):
-    def fill(self, region: Region, out: np.ndarray, get: Sequence[Getter]) -> None: ...
+class Getters(Protocol):
+    """One reader's access to a move's arguments."""
+
+    def __getitem__(self, number: int, /) -> Getter: ...
+
+    def recall(self, what: str, key: Any, make: Callable[[], Any]) -> Any:
+        """`make()`, or what it gave last time if the key is the same."""
+        ...
+
+
+class Move:
+    """Subclasses annotate their parameters, and take them in that order."""
+
+    copies = 1  # of what it asks for, that filling a region allocates
+    costly = False  # whether part of one of its chunks costs about as much as all of it
+
+    def __init__(self, *parameters: Any) -> None:
+        names = [name for kind in reversed(type(self).__mro__) for name in get_annotations(kind)]
+        vars(self).update(zip(names, parameters, strict=True))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{vars(self)}"
+
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
+        raise NotImplementedError
 
     def chunks(self, stored: Sequence[Shape | None]) -> Shape | None:
         """The grid in which the result is cheap to read, given those of the arguments."""
-        ...
+        return stored[0] if stored else None
 
     def most_asked(self, elements: int) -> int:
         """The most elements asked of an argument at once, to fill a region of this size."""
-        ...
+        return elements
+
+    def reach(self, chunks: Shape) -> int:
+        """How many more chunks of an argument a reader should keep, to decode each only once."""
+        return 1
 
 
 def move(
-    how: Move, args: Sequence[Node], shape: Shape, dtype: np.dtype, carried: int | None = None
+    how: Move,
+    args: Sequence[Node],
+    shape: Shape,
+    dtype: np.dtype,
+    carried: Collection[int] | None = None,
 ) -> Node:
-    """The first `carried` arguments (all by default) are moved, and their overflow flags with them."""
-    moved, steering = args[:carried], args[len(args[:carried]) :]
-    flagged = [arg for arg in moved if arg.op is CHECKED]
-    if not flagged:
+    """The arguments at the places `carried`, or all, are moved with their overflow flags. The
+    others steer the move.
+    """
+    carried = range(len(args)) if carried is None else carried
+    if all(args[at].op is not CHECKED for at in carried):
         return make(MOVE, tuple(args), how, shape, dtype)
-    site = flagged[0].args[1].dtype
-    pairs = [
-        arg.args if arg.op is CHECKED else (arg, broadcast(constant(0, site), arg.shape))
-        for arg in moved
-    ]
-    values, faults = zip(*pairs)
-    return checked(
-        move(how, [*values, *steering], shape, dtype, carried),
-        move(how, [*faults, *steering], shape, site, carried),
-    )
+    values, faults = list(args), list(args)
+    for at in carried:
+        sound = args[at], broadcast(constant(0, SITE), args[at].shape)
+        values[at], faults[at] = args[at].args if args[at].op is CHECKED else sound
+    return checked(move(how, values, shape, dtype, ()), move(how, faults, shape, SITE, ()))
 
 
 def along(axis: int, part: slice | np.ndarray) -> tuple[slice | np.ndarray, ...]:
@@ -64,20 +93,18 @@ def replaced(region: Region, axis: int, part: range) -> Region:
     return (*region[:axis], part, *region[axis + 1 :])
 
 
-def fill_halves(
-    how: Move, region: Region, out: np.ndarray, get: Sequence[Getter], axis: int
-) -> None:
+def fill_halves(how: Move, region: Region, out: np.ndarray, get: Getters, axis: int) -> None:
     middle = len(region[axis]) // 2
     for half in (slice(middle), slice(middle, None)):
         how.fill(replaced(region, axis, region[axis][half]), out[along(axis, half)], get)
 
 
-class Reshape(NamedTuple):
+class Reshape(Move):
     """Each group pairs some axes of the argument with those of the result that hold the same."""
 
     groups: tuple[tuple[Shape, Shape], ...]
 
-    def fill(self, region: Region, out: np.ndarray, get: Sequence[Getter]) -> None:
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         box: list[range] = []
         spans: list[tuple[int, int, list[int]]] = []  # for each group: offset, size, strides
         parts = iter(region)
@@ -159,11 +186,11 @@ def reshape(node: Node, shape: Shape) -> Node:
     return view(result, tuple(next(places) if n > 1 else None for n in shape))
 
 
-class Concatenate(NamedTuple):
+class Concatenate(Move):
     axis: int
     edges: tuple[int, ...]  # where each argument starts, and where the last ends
 
-    def fill(self, region: Region, out: np.ndarray, get: Sequence[Getter]) -> None:
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         wanted, done = region[self.axis], 0
         while done < len(wanted):
             number = bisect.bisect_right(self.edges, wanted[done]) - 1
@@ -178,9 +205,6 @@ class Concatenate(NamedTuple):
         lengths = [stop - start for start, stop in itertools.pairwise(self.edges)]
         return stored[lengths.index(max(lengths))]
 
-    def most_asked(self, elements: int) -> int:
-        return elements
-
 
 def concatenate(nodes: Sequence[Node], axis: int) -> Node:
     """Of nodes with one dtype, and shapes that differ only along the axis."""
@@ -192,24 +216,18 @@ def concatenate(nodes: Sequence[Node], axis: int) -> Node:
     return move(Concatenate(axis, edges), parts, shape, parts[0].dtype)
 
 
-class Update(NamedTuple):
+class Update(Move):
     """The first argument, with the second in place of a window with rising steps."""
 
     window: Region
 
-    def fill(self, region: Region, out: np.ndarray, get: Sequence[Getter]) -> None:
-        overlaps = [_overlap(part, window) for part, window in zip(region, self.window)]
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
+        overlaps = [_overlap(part, ours) for part, ours in zip(region, self.window)]
         hit = tuple(theirs for _, theirs in overlaps)
         if math.prod(map(len, hit)) < out.size:
             out[...] = get[0](region)
         if all(hit):
             out[(*[slice(r.start, r.stop, r.step) for r, _ in overlaps], ...)] = get[1](hit)
-
-    def chunks(self, stored: Sequence[Shape | None]) -> Shape | None:
-        return stored[0]
-
-    def most_asked(self, elements: int) -> int:
-        return elements
 
 
 def _overlap(ours: range, theirs: range) -> tuple[range, range]:
@@ -230,10 +248,10 @@ def _overlap(ours: range, theirs: range) -> tuple[range, range]:
     return positions(ours), positions(theirs)
 
 
-class Diagonal(NamedTuple):
+class Diagonal(Move):
     """Of the last two axes, which have one length."""
 
-    def fill(self, region: Region, out: np.ndarray, get: Sequence[Getter]) -> None:
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         if out.size * len(region[-1]) > self.most_asked(out.size):
             return fill_halves(self, region, out, get, out.ndim - 1)
         out[...] = get[0]((*region, region[-1])).diagonal(0, -2, -1)
@@ -250,20 +268,42 @@ def diagonal(node: Node) -> Node:
     return move(Diagonal(), [node], node.shape[:-1], node.dtype)
 
 
-class Count(NamedTuple):
+class Count(Move):
     """0, 1, 2 and so on. It has no arguments."""
 
-    def fill(self, region: Region, out: np.ndarray, get: Sequence[Getter]) -> None:
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         out[...] = np.arange(region[0].start, region[0].stop, region[0].step)
-
-    def chunks(self, stored: Sequence[Shape | None]) -> Shape | None:
-        return None
-
-    def most_asked(self, elements: int) -> int:
-        return elements
 
 
 def count(length: int) -> Node:
     node = move(Count(), [], (length,), np.dtype(np.int64))
     node.bounds = 0, max(0, length - 1)
     return node
+
+
+class Unmoved(Move):
+    """Its argument as it is. Windows on this share one evaluation, as those on a file do."""
+
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
+        out[...] = get[0](region)
+
+
+def window_on(node: Node, region: Region) -> Node:
+    """node[region]. A window usually moves down to the data, but then each of `y[1:]` and `y[:-1]`
+    would compute nearly all of y. That is worth it only if y is cheap.
+    """
+    graph = ACTIVE_GRAPH.get()
+    shortcut = graph.shortcuts.get(node) if node.value is None else None
+    if shortcut and all(region) and (found := shortcut(region)):
+        return found
+    shifted = all(r.step == 1 and 8 * (n - len(r)) <= n for r, n in zip(region, node.shape))
+    if shifted and node.weight > 1 and node.size > math.prod(map(len, region)) > SLACK_ELEMENTS:
+        behind = pending([node])
+        if node.op is not MOVE and (
+            len(behind) > CHEAP_NODES or any(n.op.kind == "call" for n in behind)
+        ):
+            node = move(Unmoved(), [node], node.shape, node.dtype)
+    result = window(node, region)
+    if shortcut and result is not node:
+        graph.shortcuts[result] = lambda inner: shortcut(tuple(map(compose, region, inner)))
+    return result

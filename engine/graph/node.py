@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
-from ...formats.base import Shape
+from ...formats.base import Region, Shape
 from ..errors import PlanError, Span
 
 MAX_ELEMENTS = 1 << 48
 
 Axes = tuple[int | None, ...]
 """For each axis of one array, the axis of another that it follows, if any."""
+
+Kind = Literal["data", "elementwise", "view", "slice", "reduce", "call", "move", "staged"]
 
 
 class Op(NamedTuple):
@@ -34,12 +36,15 @@ class Op(NamedTuple):
     kernel: Mapping[str, str] | None = None
     rounds: bool = False
     repair: Mapping[str, tuple[str, str]] | None = None
-    kind: Literal["data", "elementwise", "view", "slice", "reduce", "call", "move"] = "elementwise"
+    kind: Kind = "elementwise"
 
 
 DATA = Op("data", kind="data")
 VIEW = Op("view", kind="view")
 SLICE = Op("slice", kind="slice")
+STAGED = Op("staged", kind="staged")
+"""Its argument, computed whole and kept before anything reads it."""
+LEAF_KINDS = ("data", "move", "staged")
 
 
 class Node:
@@ -93,6 +98,9 @@ class Graph:
         self.nodes: WeakValueDictionary[bytes, Node] = WeakValueDictionary()
         self.reductions: WeakValueDictionary[bytes, Node] = WeakValueDictionary()
         self.checks_overflow = checks_overflow
+        # Cheaper ways to a window on a sorted array, and to the values that its indices pick.
+        self.shortcuts: WeakKeyDictionary[Node, Callable[[Region], Any]] = WeakKeyDictionary()
+        self.picks: WeakKeyDictionary[Node, tuple[bytes, int, Node]] = WeakKeyDictionary()
         self.span: Span | None = None  # of the instruction that is running
         self.step: Any = None  # the lineage of the statement that is running
         self.sites: dict[

@@ -8,7 +8,8 @@ signed arithmetic never wraps.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -54,6 +55,29 @@ def _complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
     result = np.empty(np.broadcast_shapes(real.shape, imag.shape), np.result_type(real, 1j))
     result.real, result.imag = real, imag
     return result
+
+
+def _erf(x: np.ndarray) -> np.ndarray:
+    from scipy.special import erf
+
+    return erf(x)
+
+
+def philox(half: int, counter: Any, stream: Any, key: Any) -> Any:
+    """One half of Philox4x32-10 (Salmon and others, 2011), on anything that acts like uint64."""
+    low = 0xFFFFFFFF
+    a, b, c, d = counter & low, counter >> 32, stream & low, stream >> 32
+    key_low, key_high = key & low, key >> 32
+    for _ in range(10):
+        first, second = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = (
+            (second >> 32) ^ b ^ key_low,
+            second & low,
+            (first >> 32) ^ d ^ key_high,
+            first & low,
+        )
+        key_low, key_high = (key_low + 0x9E3779B9) & low, (key_high + 0xBB67AE85) & low
+    return (d << 32) | c if half else (b << 32) | a
 
 
 # Below 2**53 a float quotient floors exactly, and unlike integer division it vectorises.
@@ -155,6 +179,14 @@ _ROWS = [
     Op("real", np.real),
     Op("imag", np.imag),
     Op("complex", _complex),
+    Op("erf", _erf),
+    # The value and the index of a ranked element.
+    Op("value", lambda records: records["value"]),
+    Op("index", lambda records: records["index"]),
+    *[
+        Op(f"philox{half}", partial(philox, half), {"u8": f"philox{half}({{0}}, {{1}}, {{2}})"})
+        for half in (0, 1)
+    ],
     # A ufunc with two results is two ops.
     Op("frexp0", lambda x: np.frexp(x)[0]),
     Op("frexp1", lambda x: np.frexp(x)[1]),

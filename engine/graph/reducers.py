@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...formats.base import Shape
 from .node import Op
 
 State = tuple[np.ndarray, ...]
@@ -23,7 +24,7 @@ class Reducer(NamedTuple):
     name: str
     start: Callable[[np.dtype, np.dtype], tuple[Any, ...]]
     """From the dtypes of the first operand and of the result, the state of an empty fold."""
-    fold: Callable[..., State]
+    fold: Callable[..., State] | None
     """NumPy's state for `(axes, dtype, *operands)`, with the reduced axes kept."""
     merge: Callable[[State, State], None]
     """Folds the second state into the first."""
@@ -31,6 +32,11 @@ class Reducer(NamedTuple):
     row: str
     rounds: bool = False
     indexed: bool = False
+    keyed: bool = False
+    """Whether y picks the cell of the state that x goes to."""
+    into: Callable[..., None] | None = None
+    """In place of `fold`: `(state, axes, origin, compiled, *operands)` updates the state."""
+    ufunc: np.ufunc | None = None
 
     @property
     def op(self) -> Op:
@@ -53,11 +59,12 @@ def _arithmetic(name: str, ufunc: np.ufunc, fold_in: str) -> Reducer:
     return Reducer(
         name,
         start=lambda _, dtype: (np.array(ufunc.identity, widened(dtype)),),
-        fold=lambda axes, dtype, x: (ufunc.reduce(x, axes, widened(dtype), keepdims=True),),
+        fold=lambda axes, dtype, x: (ufunc.reduce(x, axes, widened(dtype).type, keepdims=True),),
         merge=_merge_with(ufunc),
         step=f"s0 = {fold_in}(s0, x)",
         row=f"for row:\n    s0 = {fold_in}_any_order(s0, x)",
         rounds=True,
+        ufunc=ufunc,
     )
 
 
@@ -109,6 +116,7 @@ def _extreme(name: str, ufunc: np.ufunc, symbol: str) -> Reducer:
         merge=_merge_with(ufunc),
         step=step,
         row=f"{_row_extreme(symbol)}x = best\n{step}",
+        ufunc=ufunc,
     )
 
 
@@ -129,7 +137,8 @@ def _arg_extreme(name: str, find: Callable[..., Any], beats: np.ufunc, symbol: s
         np.copyto(best, x, where=wins)
         np.copyto(at, i, where=wins)
 
-    step = f"""wins = (x {symbol} s0) | ((x != x) & (s0 == s0)) | (((x == s0) | (x != x)) & (i < s1))
+    step = f"""ties = (x == s0) | (x != x)
+wins = (x {symbol} s0) | ((x != x) & (s0 == s0)) | (ties & (i < s1))
 s0 = where(wins, x, s0)
 s1 = where(wins, i, s1)"""
     row = f"""{_row_extreme(symbol)}first = int32(2147483647)
@@ -226,4 +235,51 @@ DEVIATIONS = Reducer(
 )
 """The sum of squared deviations of x from its mean, over the elements where y is true."""
 
-REDUCERS = {r.name: r for r in (SUM, PROD, DOT, MAX, MIN, ARGMAX, ARGMIN, DEVIATIONS)}
+WIDE_ROW_ELEMENTS = 256  # from here on, a call for each row beats `ufunc.at`
+
+
+def _grouped(reducer: Reducer) -> Reducer:
+    """Rows go to their cells one after another, so NumPy and the kernel give the same bits."""
+    ufunc: Any = reducer.ufunc
+
+    def into(state: State, axes: tuple[int, ...], _origin: int, _: bool, x: Any, y: Any) -> None:
+        front = range(len(axes))
+        x, y, cells = (np.moveaxis(a, axes, front) for a in (x, y, state[0]))
+        x = np.broadcast_to(x, np.broadcast_shapes(x.shape, y.shape))
+        labels = np.broadcast_to(y, x.shape[: len(axes)] + y.shape[len(axes) :]).reshape(-1)
+        cells = cells[(slice(None), *[0] * (len(axes) - 1))]
+        rows = x.reshape(len(labels), *cells.shape[1:]).astype(cells.dtype, copy=False)
+        if cells[0].size < WIDE_ROW_ELEMENTS:
+            return ufunc.at(cells, labels, rows)
+        for label, row in zip(labels, rows):
+            ufunc(cells[label], row, out=cells[label])
+        return None
+
+    return reducer._replace(
+        name=f"group_{reducer.name}", fold=None, into=into, rounds=False, keyed=True
+    )
+
+
+GROUPED = {reducer: _grouped(reducer) for reducer in (SUM, PROD, MAX, MIN)}
+"""Their labels vary only along the reduced axes, and must be in range."""
+
+REDUCERS = {
+    r.name: r for r in (SUM, PROD, DOT, MAX, MIN, ARGMAX, ARGMIN, DEVIATIONS, *GROUPED.values())
+}
+
+
+def folded(
+    reducer: Reducer,
+    axes: tuple[int, ...],
+    shape: Shape,
+    dtype: np.dtype,
+    *operands: np.ndarray,
+    compiled: bool = False,
+) -> np.ndarray:
+    """The result for operands whose reduced axes are whole."""
+    if reducer.fold:
+        return np.asarray(reducer.fold(axes, dtype, *operands)[-1], dtype)
+    assert reducer.into
+    state = tuple(np.full(shape, part) for part in reducer.start(operands[0].dtype, dtype))
+    reducer.into(state, axes, 0, compiled, *operands)
+    return np.asarray(state[-1], dtype)

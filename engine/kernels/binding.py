@@ -104,6 +104,9 @@ class Binding:
         scales = [self.slots[s].dtype.itemsize * (self.slots[s].place != "tile") for s in bases]
         folds = first.kind == "reduce"
         guide = max(strides, key=lambda row: sum(map(bool, row))) if folds else strides[-1]
+        keyed = []
+        if folds and REDUCERS[first.name].keyed:
+            keyed, strides[-1][first.attrs[0]] = [Word(strides[-1][first.attrs[0]])], 0
         if folds and REDUCERS[first.name].indexed:
             flat = [
                 math.prod(first.shape[b] for b in first.attrs if b > a) * (a in first.attrs)
@@ -147,7 +150,7 @@ class Binding:
             words.append(Word(0, base, per_tile[number]))
             pairs = zip(nest, shape.strides[number])
             words += [Word(loop.strides[number]) for loop, literal in pairs if literal is None]
-        return Call(write_source(stage, self.slots, shape), words)
+        return Call(write_source(stage, self.slots, shape), words + keyed)
 
 
 def _merge(loops: list[_Loop]) -> list[_Loop]:

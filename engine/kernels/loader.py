@@ -13,6 +13,8 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..machine import cache_folder
 
 CHECKSUM_BYTES = 16
@@ -117,6 +119,15 @@ _CREATING = threading.Lock()
 def loader() -> Loader:
     with _CREATING:
         return _shared_loader()
+
+
+def call_routine(source: str, *args: np.ndarray | int) -> None:
+    """Run a kernel that is written out by hand, on contiguous arrays and integers."""
+    words = [
+        word for arg in args for word in (arg if isinstance(arg, int) else arg.ctypes.data, 0, 0)
+    ]
+    table = np.array([loader().address(source), 2 + len(words), *words], np.int64)
+    loader().drive(table.ctypes.data, len(table), 1)
 
 
 def _code_stamp() -> tuple[str, int]:

@@ -14,7 +14,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from ..graph.ops import philox
 from .maths import FUNCTIONS
+from .maths.scalars import Bits
 
 Emit = Callable[..., Any]
 
@@ -101,6 +103,13 @@ def _cast(kind: Any) -> Any:
     return intrinsic(signature)
 
 
+def _philox(half: int) -> Any:
+    def emit(builder: Any, _kind: Any, *values: Any) -> Any:
+        return philox(half, *[Bits(builder, value) for value in values]).value
+
+    return intrinsic(lambda _, counter, stream, key: _cast_all(emit, counter, stream, key))
+
+
 _TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 NAMES: dict[str, Any] = {
@@ -118,6 +127,8 @@ NAMES: dict[str, Any] = {
     "add_product": intrinsic(lambda _, total, a, b: _cast_all(_add_product, total, a, b)),
     "like": _binary(lambda _builder, _kind, _model, value: value),
     "not_a_number": _unary(_not_a_number),
+    "philox0": _philox(0),
+    "philox1": _philox(1),
     "where": _where,
     "inf": math.inf,
     "pi": math.pi,

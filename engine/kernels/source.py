@@ -39,7 +39,7 @@ def has_kernel(compute: Compute, slots: Sequence[Slot]) -> bool:
         return (op is WHERE or len(set(dtypes)) == 1) and for_dtype(
             op.kernel, dtypes[-1]
         ) is not None
-    if compute.kind != "reduce":
+    if compute.kind != "reduce" or not REDUCERS[compute.name].step:
         return False
     if compute.name == DOT.name:  # BLAS is better wherever both operands are used repeatedly
         needed = sum(n > 1 for n in compute.shape)
@@ -73,6 +73,9 @@ def write_source(stage: Stage, slots: Sequence[Slot], loops: Loops) -> str:
             elif stride:
                 terms.append(counter if stride == 1 else f"{counter} * {stride}")
         offsets.append(" + ".join(terms) or "0")
+    if stage[0].kind == "reduce" and REDUCERS[stage[0].name].keyed:
+        parameters.append("cell: int64")
+        offsets[-1] += " + int64(y) * cell"
     cells = {operand: f"p{number}[{offsets[number]}]" for number, operand in enumerate(operands)}
     heads = [
         f"for {counter} in range({f'n{depth}' if n is None else n}):"
@@ -164,15 +167,15 @@ def _fold(
     loads = [
         f"{name} = {_load(operand, slots, cells)}" for name, operand in zip("xy", compute.operands)
     ]
-    step = [*loads, *[f"i = {index}"] * reducer.indexed, *reducer.step.splitlines()]
+    step = [*[f"i = {index}"] * reducer.indexed, *reducer.step.splitlines()]
     take = [
         f"s{part} = {_load(result, slots, cells)}" for part, result in enumerate(compute.results)
     ]
     give = [f"{cells[result]} = s{part}" for part, result in enumerate(compute.results)]
-    if loops.strides[len(cells) - 1][-1] != 0:  # the state runs along the row
-        return [head, *_indent([*take, *step, *give])]
+    if reducer.keyed or loops.strides[len(cells) - 1][-1] != 0:  # the state changes along the row
+        return [head, *_indent([*loads, *take, *step, *give])]
     if (loops.lengths[-1] or SHORTEST_VECTOR_ROW) < SHORTEST_VECTOR_ROW:
-        return [*take, head, *_indent(step), *give]
+        return [*take, head, *_indent([*loads, *step]), *give]
     start = reducer.start(slots[compute.operands[0].slot].dtype, compute.dtype)[0]
     text = reducer.row.replace("start0", _literal(start))
     text = text.replace("index_at(first)", re.sub(r"\bj\b", "first", index))

@@ -3,15 +3,25 @@
 Importing a module here registers its functions.
 """
 
-from . import creation, elementwise, indexing, linalg, products, reductions, shapes, text
-
-__all__ = [
-    "creation",
-    "elementwise",
-    "indexing",
-    "linalg",
-    "products",
-    "reductions",
-    "shapes",
-    "text",
-]
+from . import (  # noqa: F401
+    counting,
+    creation,
+    elementwise,
+    fourier,
+    groups,
+    indexing,
+    linalg,
+    neighbours,
+    order,
+    pairs,
+    products,
+    quantiles,
+    randomness,
+    reductions,
+    scans,
+    selection,
+    shapes,
+    special,
+    tall,
+    text,
+)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
@@ -29,6 +31,43 @@ class Lens(NamedTuple):
     put: Callable[[Node, Node], Node] | None
 
 
+class Masked(NamedTuple):
+    """`dense[mask]`, with the mask's axes starting at `axis`, before the selection is made.
+
+    Element-wise ops and reductions work on `dense`, in the pass that computes the mask.
+    """
+
+    dense: Node
+    mask: Node
+    axis: int
+    select: Callable[[Masked], Node]
+
+    @property
+    def ndim(self) -> int:
+        return self.dense.ndim - self.mask.ndim + 1
+
+    @property
+    def flags(self) -> Node:
+        """The mask, aligned with `dense`."""
+        after = self.ndim - self.axis - 1
+        return view(self.mask, (*[None] * self.axis, *range(self.mask.ndim), *[None] * after))
+
+    def aligned(self, value: Any) -> Operand | None:
+        """An operand as `dense` would meet it, unless it varies along the selected axis."""
+        if isinstance(value, Array) and (other := value.masked):
+            same = other.mask is self.mask and (other.axis, other.ndim) == (self.axis, self.ndim)
+            return other.dense if same else None
+        operand = as_operand(value)
+        if not isinstance(operand, Node):
+            return operand
+        axes = [*[None] * (self.ndim - operand.ndim), *range(operand.ndim)]
+        if operand.ndim > self.ndim or (
+            (at := axes[self.axis]) is not None and operand.shape[at] != 1
+        ):
+            return None
+        return view(operand, (*axes[: self.axis], *[None] * self.mask.ndim, *axes[self.axis + 1 :]))
+
+
 class Buffer:
     """What NumPy would keep in one piece of memory.
 
@@ -36,20 +75,30 @@ class Buffer:
     Buffers that NumPy might share are `twins`: after a write to one, using another is refused.
     """
 
-    __slots__ = ("__weakref__", "c_order", "node", "stale", "twins", "writer")
+    __slots__ = ("__weakref__", "_node", "c_order", "masked", "stale", "twins", "writer")
 
-    def __init__(self, node: Node, c_order: bool) -> None:
-        self.node = node
+    def __init__(self, node: Node | Masked, c_order: bool) -> None:
+        self._node, self.masked = (None, node) if isinstance(node, Masked) else (node, None)
         self.c_order = c_order or node.ndim <= 1
         self.twins: WeakSet[Buffer] | None = None
         self.stale = False
         self.writer: Any = None  # the lineage step that last wrote to it
 
-    def write(self, node: Node) -> None:
+    @property
+    def node(self) -> Node:
+        if self._node is None:
+            assert self.masked
+            self._node = evaluator().settle(self.masked.select(self.masked))
+        return self._node
+
+    def write(self, node: Node | Masked) -> None:
         graph = ACTIVE_GRAPH.get()
         if graph.step is not None:
             graph.step.use(self.writer)
-        self.node, self.writer = evaluator().settle(node), graph.step
+        self._node, self.masked = (
+            (None, node) if isinstance(node, Masked) else (evaluator().settle(node), None)
+        )
+        self.writer = graph.step
         for twin in self.twins or ():
             twin.stale = twin is not self
 
@@ -61,8 +110,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
             for other in others
         ):
             return NotImplemented
-        operands = [self.node, *map(as_operand, others)]
-        return Array(call_ufunc(ufunc, operands[::-1] if reflected else operands))
+        return lifted(partial(call_ufunc, ufunc), (*others, self) if reflected else (self, *others))
 
     return method
 
@@ -86,12 +134,14 @@ class Array:
     __slots__ = ("_seen", "buffer", "lenses", "scalar")
     __array_ufunc__ = None
 
-    def __init__(self, node: Node, *, scalar: bool = True, c_order: bool = False) -> None:
+    def __init__(self, node: Node | Masked, *, scalar: bool = True, c_order: bool = False) -> None:
         if node.ndim > MOST_AXES:
             raise PlanError(f"an array of {node.ndim} axes is past the limit of {MOST_AXES}")
-        self.buffer = Buffer(evaluator().settle(node), c_order)
+        self.buffer = Buffer(
+            node if isinstance(node, Masked) else evaluator().settle(node), c_order
+        )
         self.lenses: tuple[Lens, ...] = ()
-        self.scalar = scalar and not node.shape
+        self.scalar = scalar and not node.ndim
         self._seen: tuple[Node, Node] | None = None  # the buffer's node, and the view of it
 
     def through(self, lens: Lens) -> Array:
@@ -102,7 +152,7 @@ class Array:
         result._seen = result.buffer.node, evaluator().settle(lens.get(self.node))
         return result
 
-    def twin(self, node: Node) -> Array:
+    def twin(self, node: Node | Masked) -> Array:
         """An array that NumPy may or may not make a view of this one."""
         result = Array(node, scalar=False)
         if not self.scalar:
@@ -112,16 +162,27 @@ class Array:
             twins.add(result.buffer)
         return result
 
-    @property
-    def node(self) -> Node:
+    def _current(self) -> Buffer:
         buffer = self.buffer
         if buffer.stale:
             raise PlanError(
-                "this array may share its memory with a reshaped one that was changed in place",
-                hint="call `.copy()` on the result of the reshape",
+                "this array may share its memory with another that was changed in place",
+                hint="call `.copy()` on the reshaped or sliced one",
             )
         if buffer.writer is not None and (step := ACTIVE_GRAPH.get().step) is not None:
             step.use(buffer.writer)
+        return buffer
+
+    @property
+    def masked(self) -> Masked | None:
+        """What this selects from, if that is still to be done."""
+        if self.buffer.masked is None or self.lenses or self.buffer.masked.mask.value is not None:
+            return None
+        return self._current().masked
+
+    @property
+    def node(self) -> Node:
+        buffer = self._current()
         if not self.lenses:
             return buffer.node
         if self._seen is None or self._seen[0] is not buffer.node:
@@ -157,6 +218,13 @@ class Array:
                 f"cannot store the {result.dtype} result of {what} in an array of {self.dtype}",
                 hint="assign to a new name, or cast the array first",
             )
+        if (
+            (masked := result.masked)
+            and (ours := self.masked)
+            and ours.dense.shape == masked.dense.shape
+        ):
+            self.buffer.write(masked._replace(dense=narrowed(masked.dense, self.dtype, what)))
+            return self
         if not broadcasts_to(result.shape, self.shape):
             raise PlanError(
                 f"cannot store a result of shape {result.shape} in an array of shape {self.shape}"
@@ -176,19 +244,22 @@ class Array:
 
     @property
     def shape(self) -> Shape:
-        return self.node.shape
+        if not (masked := self.masked):
+            return self.node.shape
+        length, shape = int(METHODS["sum"](Array(masked.mask))), masked.dense.shape
+        return (*shape[: masked.axis], length, *shape[masked.axis + masked.mask.ndim :])
 
     @property
     def dtype(self) -> np.dtype:
-        return self.node.dtype
+        return masked.dense.dtype if (masked := self.masked) else self.node.dtype
 
     @property
     def ndim(self) -> int:
-        return self.node.ndim
+        return (self.masked or self.node).ndim
 
     @property
     def size(self) -> int:
-        return self.node.size
+        return math.prod(self.shape)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -239,7 +310,7 @@ class Array:
         if (
             type(other) is int and other == 2 and not self.scalar
         ):  # for booleans, the dtype shows it
-            return Array(call_ufunc(np.square, [self.node]))
+            return lifted(partial(call_ufunc, np.square), [self])
         return _power(self, other)
 
     __getitem__ = _method("__getitem__")
@@ -274,6 +345,19 @@ class Array:
 
 
 _power = _operator(np.power)
+
+
+def lifted(
+    function: Callable[[list[Any]], Node], values: Sequence[Any], scalar: bool = True
+) -> Array:
+    """An element-wise function of operands, applied before a selection where that is possible."""
+    for value in values:
+        if isinstance(value, Array) and (masked := value.masked):
+            operands = [masked.aligned(other) for other in values]
+            if all(operand is not None for operand in operands):
+                return Array(masked._replace(dense=evaluator().settle(function(operands))))
+            break
+    return Array(function([as_operand(value) for value in values]), scalar=scalar)
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +13,13 @@ from ..graph.build import apply, astype, broadcast
 from ..graph.node import constant
 from ..graph.ops import UFUNCS
 from ..graph.overflow import dtype_bounds
-from .array import Array, Lens, as_array, as_node, as_operand
+from .array import Array, Lens, as_array, as_node, as_operand, lifted
 from .registry import METHODS, NAMESPACES, define, fused
 from .typed import as_dtype, call_ufunc, cast, promoted, select
 
-_FOLDS = {
-    "reduce": {
-        np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min",
-        np.fmax: "nanmax", np.fmin: "nanmin", np.logical_or: "any", np.logical_and: "all",
-    },
-    "accumulate": {np.add: "cumsum", np.multiply: "cumprod"},
+_REDUCTIONS = {
+    np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min",
+    np.fmax: "nanmax", np.fmin: "nanmin", np.logical_or: "any", np.logical_and: "all",
 }  # fmt: skip
 
 
@@ -29,9 +27,8 @@ class Ufunc:
     def __init__(self, ufunc: np.ufunc) -> None:
         self.ufunc = ufunc
         self.members: dict[str, Any] = {"outer": self._outer} if ufunc.nin == 2 else {}
-        for method, names in _FOLDS.items():
-            if ufunc in names:
-                self.members[method] = _along_first_axis(names[ufunc])
+        if ufunc in _REDUCTIONS:
+            self.members["reduce"] = _along_first_axis(_REDUCTIONS[ufunc])
 
     def __repr__(self) -> str:
         return repr(self.ufunc)
@@ -48,11 +45,11 @@ class Ufunc:
             raise PlanError(
                 f"`{name}` takes {ufunc.nin} argument{'s' * (ufunc.nin > 1)}, not {len(args)}"
             )
-        operands, dtype = (
-            [as_operand(arg) for arg in args],
-            None if dtype is None else as_dtype(dtype),
-        )
-        results = [Array(call_ufunc(ufunc, operands, dtype, part)) for part in range(ufunc.nout)]
+        dtype = None if dtype is None else as_dtype(dtype)
+        results = [
+            lifted(partial(call_ufunc, ufunc, dtype=dtype, result=part), args)
+            for part in range(ufunc.nout)
+        ]
         if out is None:
             if where is not True:
                 raise PlanError(
@@ -78,11 +75,13 @@ for _name, _ufunc in UFUNCS.items():
 
 
 def ufunc(function: np.ufunc, *args: Any) -> Array:
-    return Array(call_ufunc(function, [as_operand(arg) for arg in args]))
+    return lifted(partial(call_ufunc, function), args)
 
 
-def choose(condition: Any, chosen: Any, otherwise: Any) -> Array:
-    return Array(select(as_node(condition), as_operand(chosen), as_operand(otherwise)))
+def choose(condition: Any, chosen: Any, otherwise: Any, scalar: bool = True) -> Array:
+    return lifted(
+        lambda operands: select(*operands), [as_array(condition), chosen, otherwise], scalar
+    )
 
 
 @fused("np.where")
@@ -91,7 +90,7 @@ def where(condition: Any, /, *branches: Any) -> Any:
         return METHODS["nonzero"](condition)
     if len(branches) != 2:
         raise PlanError("`np.where` takes a condition and two values, or a condition alone")
-    return Array(choose(condition, *branches).node, scalar=False)
+    return choose(condition, *branches, scalar=False)
 
 
 @fused("np.astype", ".astype()")
@@ -104,7 +103,7 @@ def convert(x: Any, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -
     if dtype.kind in "mM":  # the unit may come from the data's
         dtype = np.zeros(0, x.dtype).astype(dtype).dtype
     source = real(x) if x.dtype.kind == "c" and dtype.kind in "iuf" else x
-    return Array(astype(source.node, dtype), scalar=x.scalar)
+    return lifted(lambda nodes: astype(nodes[0], dtype), [source], x.scalar)
 
 
 def as_float(x: Any) -> Array:

@@ -8,9 +8,9 @@ from typing import Any
 from ...formats.base import Region, Shape
 from ..errors import PlanError
 from ..graph.build import broadcast, view, window
-from ..graph.moves import Update, move
+from ..graph.moves import Update, move, window_on
 from ..graph.node import Axes, Node
-from .array import Array, Lens, as_array, as_node, broadcasts_to, describe
+from .array import Array, Lens, Masked, as_array, as_node, broadcasts_to, describe
 from .elementwise import convert
 from .registry import METHODS
 from .shapes import inverse_view
@@ -77,7 +77,7 @@ def basic_lens(items: list[Any], shape: Shape) -> Lens:
             parts.append(range(start, start + 1))
     region, axes = tuple(parts), tuple(places)
     return Lens(
-        lambda node: view(window(node, region), axes),
+        lambda node: view(window_on(node, region), axes),
         lambda base, new: _put(base, new, region, axes),
     )
 
@@ -104,7 +104,23 @@ def fitted(value: Any, shape: Shape, like: Array) -> Node:
     return broadcast(view(node, tuple(range(spare, node.ndim))), shape)
 
 
+def _before_selection(masked: Masked, key: Any) -> Masked | None:
+    """A key of slices that leaves the selected axis whole can be applied before the selection."""
+    items = key if isinstance(key, tuple) else (key,)
+    if not all(item is None or item is ... or type(item) in (int, slice) for item in items):
+        return None
+    items = normalised(key, (0,) * masked.ndim)
+    at = [place for place, item in enumerate(items) if axes_used(item)][masked.axis]
+    if items[at] != slice(None):
+        return None
+    items[at:at] = [slice(None)] * (masked.mask.ndim - 1)
+    axis = sum(item is None or isinstance(item, slice) for item in items[:at])
+    return masked._replace(dense=basic_lens(items, masked.dense.shape).get(masked.dense), axis=axis)
+
+
 def get_item(x: Array, key: Any) -> Array:
+    if (masked := x.masked) and (masked := _before_selection(masked, key)):
+        return x.twin(masked)
     items = normalised(key, x.shape)
     if any(isinstance(item, Array) for item in items):
         return METHODS["__select__"](x, items)

@@ -21,9 +21,10 @@ from .shapes import expand_dims, moveaxis
 from .whole import in_memory_call
 
 _MATRICES = {
-    "solve": 2, "lstsq": 2,
+    "solve": 2,
     **dict.fromkeys(["inv", "pinv", "det", "slogdet", "cholesky", "qr", "svd", "svdvals"], 1),
-    **dict.fromkeys(["eig", "eigh", "eigvals", "eigvalsh", "matrix_rank", "matrix_power", "cond"], 1),
+    **dict.fromkeys(["eig", "eigh", "eigvals", "eigvalsh"], 1),
+    **dict.fromkeys(["matrix_rank", "matrix_power", "cond"], 1),
 }  # fmt: skip
 """How many of each routine's first arguments are arrays."""
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..errors import PlanError
-from ..graph.build import BOOL, astype, broadcast, reduce, view
+from ..graph.build import BOOL, astype, broadcast, reduce, view, with_ndim
 from ..graph.node import Node, constant
+from ..graph.ops import CHECKED
 from ..graph.overflow import FLOAT, bounds_of, flagged, guard, narrowed, strays
 from ..graph.reducers import ARGMAX, ARGMIN, DEVIATIONS, MAX, MIN, PROD, SUM, Reducer, widened
 from .array import Array, as_array, as_node, broadcasts_to
@@ -65,27 +67,59 @@ def _present(x: Array, where: Any) -> Any:
     return x == x if where is True else (x == x) & _mask(x, where)
 
 
+def _before_selection(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A reduction of `x[mask]` is one of x, with `where=mask`."""
+
+    @wraps(function)
+    def reduce_masked(
+        a: Any, axis: Axis = None, *args: Any, keepdims: bool = False, **options: Any
+    ) -> Array:
+        masked = a.masked if isinstance(a, Array) and "where" not in options else None
+        if masked is None:
+            return function(a, axis, *args, keepdims=keepdims, **options)
+        axes, flags, spare = axes_of(axis, masked.ndim), Array(masked.flags), masked.mask.ndim - 1
+        x = Array(masked.dense)
+        x = _filled(x, flags, 0) if masked.dense.op is CHECKED else x
+        others = tuple(one + spare * (one > masked.axis) for one in axes if one != masked.axis)
+        if masked.axis not in axes:
+            result = function(x, others, *args, keepdims=keepdims, **options)
+            gone = 0 if keepdims else sum(one < masked.axis for one in axes)
+            return Array(masked._replace(dense=result.node, axis=masked.axis - gone))
+        selected = range(masked.axis, masked.axis + spare + 1)
+        result = function(x, (*others, *selected), *args, keepdims=True, where=flags, **options)
+        return finish(finish(result, tuple(selected[1:]), False), axes, keepdims)
+
+    return reduce_masked
+
+
 def sum_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.uint64 if dtype.kind == "u" else np.int64) if dtype.kind in "biu" else dtype
 
 
-def total(reducer: Reducer, x: Node, axes: tuple[int, ...], dtype: np.dtype) -> Node:
-    """A sum or a product, in float64 or checked."""
+Fold = Callable[[Reducer, Node, np.dtype], Node]
+
+
+def checked_total(reducer: Reducer, x: Node, dtype: np.dtype, most: int, fold: Fold) -> Node:
+    """Sums or products of at most so many elements: in float64, or checked for overflow."""
     if dtype.kind == "b":
-        return reduce(MAX if reducer is SUM else MIN, [x], axes, dtype)
-    result = reduce(reducer, [x], axes, widened(sum_dtype(dtype)))
+        return fold(MAX if reducer is SUM else MIN, astype(x, dtype), dtype)
+    result = fold(reducer, x, widened(sum_dtype(dtype)))
     if dtype.kind not in "iu":
         return astype(result, dtype)
     low, high = bounds_of(x)
-    count = math.prod(x.shape[axis] for axis in axes)
     if reducer is SUM:
-        exact = min(low * count, 0), max(high * count, 0)
+        exact = min(low * most, 0), max(high * most, 0)
     else:
         exact = (min(low, 0), 1) if low >= -1 and high <= 1 else None
-    result = guard(
-        result, reducer.name, exact, lambda: strays(result, reduce(reducer, [x], axes, FLOAT))
-    )
+    result = guard(result, reducer.name, exact, lambda: strays(result, fold(reducer, x, FLOAT)))
     return narrowed(result, dtype, reducer.name)
+
+
+def total(reducer: Reducer, x: Node, axes: tuple[int, ...], dtype: np.dtype) -> Node:
+    count = math.prod(x.shape[axis] for axis in axes)
+    return checked_total(
+        reducer, x, dtype, count, lambda how, x, wide: reduce(how, [x], axes, wide)
+    )
 
 
 def _accumulation(reducer: Reducer, skips_nan: bool) -> Callable[..., Array]:
@@ -112,7 +146,7 @@ def _accumulation(reducer: Reducer, skips_nan: bool) -> Callable[..., Array]:
             result if initial is None else ufunc(combine, result, Array(as_node(initial, target)))
         )
 
-    return function
+    return _before_selection(function)
 
 
 sum_ = reduction("np.sum", ".sum()")(_accumulation(SUM, skips_nan=False))
@@ -124,7 +158,9 @@ nanprod = reduction("np.nanprod")(_accumulation(PROD, skips_nan=True))
 def _counted(x: Array, where: Any, axes: tuple[int, ...]) -> Any:
     if where is True:
         return _count(x, axes)
-    return sum_(Array(broadcast(_mask(x, where).node, x.shape)), axes, keepdims=True)
+    mask = Array(with_ndim(_mask(x, where).node, x.ndim))
+    repeats = math.prod(x.shape[axis] for axis in axes if mask.shape[axis] == 1)
+    return sum_(mask, axes, keepdims=True) * repeats
 
 
 def mean_dtype(dtype: np.dtype, chosen: Any = None) -> np.dtype:
@@ -145,7 +181,7 @@ def _mean(skips_nan: bool) -> Callable[..., Array]:
         summed = Array(reduce(SUM, [_filled(x, where, 0).node], axes, widened(mean_dtype(x.dtype))))
         return finish(convert(summed / _counted(x, where, axes), target), axes, keepdims)
 
-    return function
+    return _before_selection(function)
 
 
 mean = reduction("np.mean", ".mean()")(_mean(skips_nan=False))
@@ -176,7 +212,7 @@ def _spread(skips_nan: bool, root: bool) -> Callable[..., Array]:
             convert(result, np.finfo(target).dtype if dtype is None else target), axes, keepdims
         )
 
-    return function
+    return _before_selection(function)
 
 
 var = reduction("np.var", ".var()")(_spread(skips_nan=False, root=False))
@@ -191,7 +227,7 @@ def _truth(reducer: Reducer) -> Callable[..., Array]:
         axes = axes_of(axis, x.ndim)
         return finish(reduce(reducer, [x.node], axes, BOOL), axes, keepdims)
 
-    return function
+    return _before_selection(function)
 
 
 any_ = reduction("np.any", ".any()")(_truth(MAX))
@@ -211,19 +247,27 @@ def _extreme(reducer: Reducer, combine: np.ufunc, skips_nan: bool) -> Callable[.
         axes = axes_of(axis, x.ndim)
         if initial is None:
             _refuse_empty(reducer.name, x, axes)
-            if where is not True:
-                raise PlanError(f"`np.{reducer.name}` with `where=` needs `initial=`")
         keep = _present(x, where) if skips_nan else where
         filled = _filled(x, keep, reducer.start(x.dtype, x.dtype)[0])
         result = Array(reduce(reducer, [filled.node], axes, x.dtype))
         if initial is not None:
             result = ufunc(combine, result, Array(as_node(initial, x.dtype)))
-        elif keep is not True:
+        elif keep is not where:
             missing = Array(constant("NaT" if x.dtype.kind in "mM" else math.nan, x.dtype))
             result = choose(any_(keep, axes, keepdims=True), result, missing)
+        if initial is None and where is not True:
+            empty = _counted(x, where, axes) == 0
+            result = Array(
+                flagged(
+                    result.node,
+                    empty.node,
+                    f"cannot take the {reducer.name} of no values",
+                    "nothing is selected",
+                )
+            )
         return finish(result, axes, keepdims)
 
-    return function
+    return _before_selection(function)
 
 
 max_ = reduction("np.max", "np.amax", ".max()")(_extreme(MAX, np.maximum, skips_nan=False))

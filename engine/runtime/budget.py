@@ -68,7 +68,7 @@ class Budget:
 def worker_bytes(plan: Pass, inputs: Sequence[Any], sinks: Sequence[Any] = ()) -> int:
     """A bound on what one worker of the pass holds. `sinks` are by target, None if in memory."""
     total = plan.workspace_bytes + plan.temporary_bytes + THREAD_BYTES
-    total += 4 * plan.state_bytes  # in use, waiting for their turn, and in a merge
+    total += 3 * plan.state_bytes  # in use, waiting for their turn, and in a merge
     if any(isinstance(step, Compute) and step.kind != "elementwise" for step in plan.steps):
         total += BLAS_BYTES
     for source, count in zip(inputs, plan.cached_chunks):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,40 +37,57 @@ def getter(value: Any, meter: Meter, cached_chunks: int) -> Getter:
     return get
 
 
+class Arguments(list[Getter]):
+    """One reader's getters, and the piece that it last made from them."""
+
+    def __init__(self, values: Sequence[Any], meter: Meter, cached_chunks: int) -> None:
+        super().__init__(getter(value, meter, cached_chunks) for value in values)
+        self._kept: dict[str, tuple[Any, Any]] = {}
+
+    def recall(self, what: str, key: Any, make: Callable[[], Any]) -> Any:
+        if what not in self._kept or self._kept[what][0] != key:
+            self._kept.pop(what, None)
+            self._kept[what] = key, make()
+        return self._kept[what][1]
+
+
 class Moved:
     """A move of arrays or sources."""
 
     def __init__(self, node: Node, args: Sequence[Any]) -> None:
         self.shape, self.dtype, self.args = node.shape, node.dtype, args
         self.move: Move = node.attrs
+        self.files = [arg for arg in args if not in_memory(arg)]
         self.chunks = self.move.chunks([None if in_memory(arg) else arg.chunks for arg in args])
-        self.encoded = self.chunks is not None and any(
-            getattr(arg, "encoded", False) for arg in args
+        costly = self.move.costly or any(file.encoded for file in self.files)
+        self.encoded = self.chunks is not None and costly
+        self.reach = max(
+            [self.move.reach(file.chunks) for file in self.files if file.encoded], default=0
         )
 
     def reader_bytes(self, cached_chunks: int) -> int:
-        return sum(arg.reader_bytes(cached_chunks + 2) for arg in self.args if not in_memory(arg))
+        return sum(file.reader_bytes(cached_chunks + self.reach) for file in self.files)
 
     def working_bytes(self, elements: int) -> int:
         """What it takes to fill a region of so many elements."""
         asked = self.move.most_asked(elements)
-        total = 2 * asked * max(8, self.dtype.itemsize)
-        for arg in self.args:
-            count = min(asked, math.prod(arg.shape))
-            total += 0 if in_memory(arg) else count * arg.dtype.itemsize
-            total += arg.working_bytes(count) if isinstance(arg, Moved) else 0
+        total = self.move.copies * asked * max(8, self.dtype.itemsize)
+        for file in self.files:
+            count = min(asked, math.prod(file.shape))
+            total += count * file.dtype.itemsize
+            total += file.working_bytes(count) if isinstance(file, Moved) else 0
         return total
 
     def reader(self, meter: Meter, cached_chunks: int) -> _MovedReader:
-        return _MovedReader(self.move, [getter(arg, meter, cached_chunks + 2) for arg in self.args])
+        return _MovedReader(self.move, Arguments(self.args, meter, cached_chunks + self.reach))
 
 
 class _MovedReader:
-    def __init__(self, move: Move, getters: list[Getter]) -> None:
-        self.move, self.getters = move, getters
+    def __init__(self, move: Move, arguments: Arguments) -> None:
+        self.move, self.arguments = move, arguments
 
     def read(self, region: Region, out: np.ndarray) -> None:
-        self.move.fill(region, out, self.getters)
+        self.move.fill(region, out, self.arguments)
 
 
 class Computed:

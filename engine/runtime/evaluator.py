@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.node import ACTIVE_GRAPH, Graph, Node, pending
+from ..graph.node import ACTIVE_GRAPH, STAGED, Graph, Node, pending
 from ..graph.ops import CHECKED, has_kernels
 from ..graph.overflow import site_error
 from ..options import Options
@@ -61,7 +61,7 @@ class Evaluator:
         self.chooser = Chooser(options.mode, self.budget, input_bytes)
         self.pool = Pool(options.scratch or Path(tempfile.gettempdir()), dry)
         self.runner = Runner(self.budget, self.pool, self.chooser, options.threads, listener)
-        self.planner = Planner(self.budget.sizes(), self._can_keep, self._open_leaf)
+        self.planner = Planner(self.budget.sizes(), self._can_keep, self.open_leaf)
         small_bytes = min(SMALL_BYTES, max(16, self.planner.sizes.target_bytes)) * (
             options.mode != "compiled"
         )
@@ -130,6 +130,14 @@ class Evaluator:
             raise NotKnown
         return [node.value for node in nodes]
 
+    def source(self, node: Node) -> Any:
+        """An array or a source from which the node can be read a region at a time."""
+        while True:
+            try:
+                return self.open_leaf(node)
+            except Blocked as reason:
+                self.force(reason.cuts)
+
     def force(self, nodes: Iterable[Node]) -> None:
         """Compute the nodes, and with them the live reductions that can share their passes."""
         self.reach([Goal(node) for node in nodes], share=True)
@@ -160,6 +168,14 @@ class Evaluator:
             if self.small.covers(goal.node) and not (goal.sink and in_memory(goal.node.value)):
                 self.small.compute(goal.node)
                 advanced = True
+                continue
+            if goal.node.op is STAGED and goal.sink is None:
+                (inner,) = goal.node.args
+                if inner.value is None:
+                    stack.append(Goal(inner))
+                else:
+                    self.pool.hold(goal.node, inner.value)
+                    advanced = True
                 continue
             waits = (
                 [cut for cut in blocked[goal].cuts if cut.value is None] if goal in blocked else []
@@ -232,7 +248,7 @@ class Evaluator:
         needed_bytes = 0
         for sweep in options:
             try:
-                fitted = self.runner.fit(sweep, self.planner.sizes, self._open_leaf)
+                fitted = self.runner.fit(sweep, self.planner.sizes, self.open_leaf)
             except DoesNotFit as failure:
                 needed_bytes = failure.needed_bytes
                 continue
@@ -248,24 +264,24 @@ class Evaluator:
     def _can_keep(self, node: Node) -> bool:
         return node.nbytes <= (self.budget.pool_bytes - self.pool.used_bytes) // 2
 
-    def _open_leaf(self, node: Node) -> Any:
-        """What a pass reads for a node: its value, or a source that computes it region by region."""
+    def open_leaf(self, node: Node) -> Any:
+        """What a pass reads for a node: its value, or a source that computes its regions."""
         if node.value is not None:
             return node.value
         if node.op.kind == "move":
             args, cuts = [], []
             for arg in node.args:
                 try:
-                    args.append(self._open_leaf(arg))
+                    args.append(self.open_leaf(arg))
                 except Blocked as reason:
                     cuts += reason.cuts
             if cuts:
                 raise Blocked(cuts)
             return Moved(node, args)
-        if node.nbytes <= self.planner.sizes.target_bytes:
+        if node.op is STAGED or node.nbytes <= self.planner.sizes.target_bytes:
             raise Blocked([node])
         sweep = self.planner.plan(Goal(node), streamed=True)
-        plan, inputs = lower(sweep, self.planner.sizes, self._open_leaf, self.chooser.wants_kernel)
+        plan, inputs = lower(sweep, self.planner.sizes, self.open_leaf, self.chooser)
         counts = [
             cached_chunks(plan, number, value, on_grid=False) for number, value in enumerate(inputs)
         ]
@@ -288,12 +304,10 @@ class Evaluator:
         )
         if key not in self._small_passes:
             unbounded = Sizes(*[1 << 40] * 3)
-            sweep = Planner(unbounded, self._can_keep, self._open_leaf).plan(
+            sweep = Planner(unbounded, self._can_keep, self.open_leaf).plan(
                 Goal(node), streamed=True
             )
-            self._small_passes[key] = lower(
-                sweep, unbounded, self._open_leaf, self.chooser.wants_kernel
-            )[0]
+            self._small_passes[key] = lower(sweep, unbounded, self.open_leaf, self.chooser)[0]
         out = Kept(np.empty(node.shape, node.dtype))
         self.runner.executor.run(
             self._small_passes[key], [arg.value for arg in args], [out], 1, lambda _: None

@@ -71,9 +71,7 @@ class Runner:
                 if smaller is sizes
                 else choose_block(sweep.extents, sweep.footprints, smaller)
             )
-            plan, inputs = lower(
-                sweep._replace(choice=choice), smaller, open_leaf, self.chooser.wants_kernel
-            )
+            plan, inputs = lower(sweep._replace(choice=choice), smaller, open_leaf, self.chooser)
             fitted = Fitted(plan, inputs, spills, results_bytes, worker_bytes(plan, inputs, sinks))
             room_bytes = self.budget.free_bytes - self.pool.used_bytes - results_bytes
             if best and best.worker_bytes <= room_bytes and choice.cost > 1.5 * sweep.choice.cost:

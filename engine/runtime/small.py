@@ -10,12 +10,12 @@ import numpy as np
 from ...formats.base import Meter
 from ..graph.node import Node
 from ..graph.ops import CHECKED
-from ..graph.reducers import REDUCERS
+from ..graph.reducers import REDUCERS, folded
 from ..schedule.blocks import part_cost
 from ..schedule.passes import as_index, hull
 from ..schedule.sweep import in_memory, leaf_footprint
 from ..units import KIB
-from .derived import getter
+from .derived import Arguments
 from .executor import raise_on_overflow
 from .pool import Unread, fetch
 from .worker import apply_op, positions, viewed
@@ -82,16 +82,17 @@ class Small:
         if node.op is CHECKED:
             raise_on_overflow((args[1],))
             return args[0]
+        if node.op.kind == "staged":
+            return args[0]
         if node.op.kind == "view":
             return viewed(args[0], node.attrs)
         if node.op.rounds and (value := self.in_kernel(node)) is not None:
             return value
         if node.op.kind == "reduce":
-            state = REDUCERS[node.op.name].fold(node.attrs, node.dtype, *args)
-            return np.asarray(state[-1], node.dtype)
+            return folded(REDUCERS[node.op.name], node.attrs, node.shape, node.dtype, *args)
         out = np.empty(node.shape, node.dtype)
         if node.op.kind == "move":
-            node.attrs.fill(whole, out, [getter(arg, Meter(), 0) for arg in args])
+            node.attrs.fill(whole, out, Arguments(args, Meter(), 0))
         else:
             apply_op(node.op.kind, node.op.name, node.attrs, args, out, (None,) * node.ndim)
         return out

@@ -14,7 +14,7 @@ import numpy as np
 from ...formats.base import Meter, Region, Shape
 from ..graph.calls import CALLS
 from ..graph.ops import ELEMENTWISE
-from ..graph.reducers import REDUCERS, State
+from ..graph.reducers import REDUCERS, State, folded
 from ..kernels.binding import Binding
 from ..kernels.loader import loader
 from ..schedule.passes import (
@@ -284,11 +284,19 @@ def _numpy_step(layout: Layout, compute: Compute, block: Region) -> None:
     if compute.kind != "reduce":
         return apply_op(compute.kind, compute.name, compute.attrs, args, outs[0], compute.labels)
     reducer = REDUCERS[compute.name]
-    state = reducer.fold(compute.attrs, compute.dtype, *args)
     if layout.plan.slots[compute.results[0].slot].place != "state":
-        return np.copyto(outs[-1], state[-1], casting="unsafe")
+        out = outs[-1]
+        return np.copyto(
+            out,
+            folded(reducer, compute.attrs, out.shape, out.dtype, *args, compiled=compute.compiled),
+        )
+    region = part_region(compute.shape, compute.labels, block)
+    if reducer.into:
+        origin = region[compute.attrs[0]].start
+        return reducer.into(tuple(outs), compute.attrs, origin, compute.compiled, *args)
+    assert reducer.fold
+    state = reducer.fold(compute.attrs, compute.dtype, *args)
     if reducer.indexed:
-        region = part_region(compute.shape, compute.labels, block)
         places = np.unravel_index(
             state[-1].ravel(), [len(region[axis]) for axis in compute.attrs] or [1]
         )

@@ -19,6 +19,7 @@ DECODE_COST = 8  # for each byte that a codec gives
 MEMORY_COST = 0.3  # for each byte that need not be copied
 WORTH_STRETCHING = 0.2  # the share of the cost that doubling a full-sized block must save
 COSTLIEST_BLOCK = 32  # times its size: a thin slice of a large file still spreads over threads
+STATE_SHARE = 4  # partial results may be this many times the size of a block
 TASKS_WANTED = 64
 LONGEST_TASK = 16  # in blocks
 
@@ -35,6 +36,7 @@ class Footprint(NamedTuple):
     chunks: Shape | None = None
     encoded: bool = False
     name: int = 0
+    sparse: bool = False  # a state of which a block touches only some cells
 
     @property
     def nbytes(self) -> int:
@@ -80,11 +82,11 @@ def _runs_cost(part: Shape, steps: Shape, stored: Shape, itemsize: int, call_cos
 
 
 def part_cost(footprint: Footprint, part: Shape) -> float:
-    kind, _, _, itemsize, stored, steps, chunks, encoded, _ = footprint
+    kind, _, _, itemsize, stored, steps, chunks, encoded, *_ = footprint
     if kind == "value":
         return 0
     if kind == "state":
-        return math.prod(part) * itemsize * MEMORY_COST
+        return math.prod(part) * itemsize * MEMORY_COST * (not footprint.sparse)
     if kind == "memory":
         return MEMORY_COST * _runs_cost(part, steps, stored, itemsize, 1024)
     if chunks is None:
@@ -105,6 +107,8 @@ def _measure(extents: Shape, footprints: tuple[Footprint, ...], block: Shape) ->
         # Narrow inputs are mostly widened, so no element counts as less than four bytes.
         if footprint.kind in ("file", "memory"):
             read_bytes += math.prod(part) * max(footprint.itemsize, 4)
+        elif footprint.kind == "state":
+            widest_bytes = max(widest_bytes, math.prod(part) * footprint.itemsize // STATE_SHARE)
         else:
             widest_bytes = max(widest_bytes, math.prod(part) * 4)
     count = math.prod(extents) / math.prod(block)
@@ -147,6 +151,8 @@ def choose_block(extents: Shape, footprints: tuple[Footprint, ...], sizes: Sizes
     used = {label for footprint in footprints for label in footprint.labels}
     least = tuple(units[axis] if axis in used else n for axis, n in enumerate(extents))
     best = _measure(extents, footprints, least)
+    target_bytes = max(1.25 * sizes.target_bytes, 1.5 * best.size_bytes)
+    stretch_bytes = max(target_bytes, sizes.stretch_bytes)
     while True:
         options = []
         for axis, length in enumerate(best.block):
@@ -156,8 +162,8 @@ def choose_block(extents: Shape, footprints: tuple[Footprint, ...], sizes: Sizes
                 choice = _measure(extents, footprints, block)
                 saving = (1 - choice.cost / best.cost) / math.log2(longer / length)
                 cheap = choice.cost * math.prod(block) / math.prod(extents) <= most_cost
-                if (cheap and choice.size_bytes <= 1.25 * sizes.target_bytes) or (
-                    saving >= WORTH_STRETCHING and choice.size_bytes <= sizes.stretch_bytes
+                if (cheap and choice.size_bytes <= target_bytes) or (
+                    saving >= WORTH_STRETCHING and choice.size_bytes <= stretch_bytes
                 ):
                     options.append((round(saving, 3), axis, choice))
         if not options:
@@ -192,7 +198,7 @@ def choose_task(
         return state_bytes(task) * count(task)
 
     most_state_bytes = max(sizes.stretch_bytes, state_bytes(task))
-    most_elements = LONGEST_TASK * math.prod(block)
+    most_elements = max(LONGEST_TASK * math.prod(block), 8 * state_bytes(task))
     while math.prod(task) < most_elements:
         options = [
             [*task[:axis], min(2 * n, extents[axis]), *task[axis + 1 :]]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,11 +22,15 @@ from .workspace import cached_chunks, group_reads, place_slots, temporary_bytes
 TILE_ELEMENTS = 4096  # a few such buffers stay in the first two levels of cache
 SHORTEST_INNER_TILE = 64
 
-WantsKernel = Callable[[Compute, list[Slot]], bool]
+
+class Chooser(Protocol):
+    compiles: bool
+
+    def wants_kernel(self, compute: Compute, slots: Sequence[Slot]) -> bool: ...
 
 
 def lower(
-    sweep: Sweep, sizes: Sizes, open_leaf: Callable[[Node], Any], wants_kernel: WantsKernel
+    sweep: Sweep, sizes: Sizes, open_leaf: Callable[[Node], Any], chooser: Chooser
 ) -> tuple[Pass, list[Any]]:
     """The pass, and its inputs. Its targets are the sweep's roots, by number."""
     extents, block = sweep.extents, sweep.choice.block
@@ -41,8 +45,10 @@ def lower(
     inputs = [open_leaf(base) for base in bases]
     leaves = [(bases.index(base), slot, window) for base, slot, window in lowering.leaves]
     reads = group_reads(leaves, lowering.slots, [in_memory(value) for value in inputs], block)
-    native = [wants_kernel(compute, lowering.slots) for compute in lowering.computes]
-    steps = arrange(lowering.computes, native, tile_axis)
+    native = [chooser.wants_kernel(compute, lowering.slots) for compute in lowering.computes]
+    steps = arrange(
+        [c._replace(compiled=chooser.compiles) for c in lowering.computes], native, tile_axis
+    )
     plan = Pass(
         extents=extents,
         task=choose_task(extents, sweep.footprints, block, sizes),

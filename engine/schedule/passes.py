@@ -46,6 +46,7 @@ class Compute(NamedTuple):
     operands: tuple[Operand, ...]
     results: tuple[Operand, ...]
     line: int | None
+    compiled: bool = False  # whether a step with no kernel may call a compiled routine
 
 
 class Read(NamedTuple):

@@ -10,9 +10,10 @@ import numpy as np
 
 from ...formats.base import Region, Shape, Sink
 from ..graph.links import links, loop_shape, whole_axes
-from ..graph.node import SLICE, Axes, Node
+from ..graph.node import LEAF_KINDS, SLICE, Axes, Node
 from ..graph.reducers import DOT, REDUCERS
-from .blocks import BLOCK_COST, Choice, Footprint, Sizes, choose_block, part_cost
+from .blocks import BLOCK_COST, Choice, Footprint, Sizes, choose_block, part_cost, touched_chunks
+from .passes import part_shape
 
 Term = tuple[Node, Axes]
 """A node as a sweep sees it: with the label of each axis."""
@@ -52,7 +53,7 @@ class Blocked(Exception):
 def leaf_of(node: Node) -> tuple[Node, Region] | None:
     """If a sweep reads the node rather than computing it: what it reads, and which window."""
     base = node.args[0] if node.op is SLICE else node
-    if base.op.kind not in ("data", "move"):
+    if base.op.kind not in LEAF_KINDS:
         return None
     return base, node.attrs if node.op is SLICE else tuple(map(range, node.shape))
 
@@ -84,7 +85,9 @@ def state_labels(node: Node, labels: Axes) -> Axes:
 
 
 class Planner:
-    """`can_keep` says whether memory has room for a node. `open_leaf` gives the array or source behind a leaf, and may raise `Blocked`."""
+    """`can_keep` says whether memory has room for a node. `open_leaf` gives the array or source
+    behind a leaf, and may raise `Blocked`.
+    """
 
     def __init__(
         self, sizes: Sizes, can_keep: Callable[[Node], bool], open_leaf: Callable[[Node], Any]
@@ -134,6 +137,8 @@ class Planner:
                 continue
             wider, more_cuts = dict(terms), []
             deeper = self._explore(arg_terms(barrier, labels), wider, more_cuts)
+            if barrier.op.kind == "call":
+                _discount_tables(arg_terms(barrier, labels)[: barrier.attrs.tables], wider)
             if forced or self._worth_inlining(barrier, choose(terms, axes), choose(wider, kept)):
                 terms, axes = wider, kept
                 barriers += deeper
@@ -144,6 +149,7 @@ class Planner:
         choice = choose(terms, axes)
         split = {axis for axis in axes if choice.block[axis] < extents[axis]}
         cuts += self._repeated(root, terms, split)
+        cuts = cuts or self._ill_chunked(node, terms, split, choice.block)
         leaves = tuple(term for term in terms if leaf_of(term[0]))
         if cuts:
             raise Blocked(cuts, [leaf[0] for node, _ in leaves if (leaf := leaf_of(node))])
@@ -225,12 +231,38 @@ class Planner:
                 stack += arg_terms(node, labels)
         return found
 
+    def _ill_chunked(
+        self, goal: Node, terms: dict[Term, Footprint], split: set[int], block: Shape
+    ) -> list[Node]:
+        """The inputs whose chunks cut across the blocks, so that each would be decoded many times.
+        Copying one out of its chunks first takes a single decoding.
+        """
+        found = []
+        for (node, labels), footprint in terms.items():
+            if footprint.encoded and footprint.chunks and node is not goal:
+                part = part_shape(
+                    node.shape, relabel(labels, {axis: axis for axis in split}), block
+                )
+                chunk_bytes = math.prod(footprint.chunks) * footprint.itemsize
+                touched = touched_chunks(footprint, part)
+                turns = (
+                    touched * node.size / math.prod(part) / touched_chunks(footprint, node.shape)
+                )
+                if turns > 2.5 and touched * chunk_bytes > max(
+                    2 * self.sizes.cap_bytes, 4 * chunk_bytes
+                ):
+                    found.append(node)
+        return found
+
     def _target_footprint(self, root: Root) -> Footprint:
         node, sink = root.goal
         if root.folds:
             parts = REDUCERS[node.op.name].start(node.args[0].dtype, node.dtype)
             itemsize = sum(part.itemsize for part in parts)
-            return Footprint("state", node.shape, state_labels(node, root.labels), itemsize)
+            sparse = REDUCERS[node.op.name].keyed
+            return Footprint(
+                "state", node.shape, state_labels(node, root.labels), itemsize, sparse=sparse
+            )
         if sink is None and self.can_keep(node):
             return Footprint("value", node.shape, root.labels, 1)
         chunks = sink.chunks if sink else None
@@ -271,6 +303,14 @@ class Planner:
             footprints,
             choice,
         )
+
+
+def _discount_tables(tables: list[Term], terms: dict[Term, Footprint]) -> None:
+    """A table in memory adds nothing to a block."""
+    for term in tables:
+        chain = [term, *arg_terms(*term)] if term[0].op.kind == "view" else [term]
+        if terms[chain[-1]].kind == "memory":
+            terms.update(dict.fromkeys(chain, Footprint("value", (), (), 1)))
 
 
 def _base(node: Node) -> Node:

@@ -10,6 +10,7 @@ from .passes import Compute, Kernel, Pass, Read, Slot, Stage, hull, part_shape
 from .sweep import in_memory
 
 ALIGNMENT_BYTES = 64
+LEAN_REDUCERS = ("sum", "prod", "dot", "min", "max")  # at most, they cast their operands
 STAGGER_BYTES = 320  # buffers a multiple of 4 KiB apart would compete for the same cache sets
 
 
@@ -150,7 +151,15 @@ def temporary_bytes(plan: Pass) -> int:
         counts = [math.prod(part_shape(slot.shape, slot.labels, plan.block)) for slot in slots]
         if compute.kind == "elementwise":
             return counts[-1] * compute.dtype.itemsize * 2
-        copies = compute.attrs.copies if compute.kind == "call" else 3 if len(slots) > 3 else 1
+        if compute.kind == "call":
+            counts[: compute.attrs.tables] = [0] * compute.attrs.tables
+        copies = (
+            compute.attrs.copies
+            if compute.kind == "call"
+            else 1
+            if compute.name in LEAN_REDUCERS
+            else 4
+        )
         return copies * sum(n * max(8, slot.dtype.itemsize) for n, slot in zip(counts, slots))
 
     return max([needs(step) for step in plan.steps if isinstance(step, Compute)], default=0)

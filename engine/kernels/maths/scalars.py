@@ -85,6 +85,9 @@ class Bits(Scalar):
     def __sub__(self, other: Bits | int) -> Bits:
         return self._emit(self.builder.sub, other)
 
+    def __mul__(self, other: Bits | int) -> Bits:
+        return self._emit(self.builder.mul, other)
+
     def __and__(self, other: Bits | int) -> Bits:
         return self._emit(self.builder.and_, other)
 

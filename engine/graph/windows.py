@@ -1,0 +1,175 @@
+"""The move that folds a window around each element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...formats.base import Region, Shape
+from .moves import SLACK_ELEMENTS, Getters, Move, along, fill_halves, replaced
+from .reducers import DEVIATIONS, REDUCERS, State
+
+PIECE_ELEMENTS = 1 << 15  # folded at a time, so that the several sweeps over it stay in cache
+
+
+class Rolling(Move):
+    """A centred window of `size` along an axis, cut short at the ends.
+
+    `how` names a reducer, or is "median" or "nanmedian". A variance has a second argument, the
+    mask of the elements that count.
+    """
+
+    axis: int
+    shape: Shape
+    size: int
+    how: str
+    costly = True
+    copies = 2
+
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
+        axis, half, wanted = self.axis, self.size // 2, region[self.axis]
+        reach = range(max(0, wanted[0] - half), min(self.shape[axis], wanted[-1] + half + 1))
+        if len(reach) * (out.size // len(wanted)) > self.most_asked(out.size):
+            across = [
+                a for a, n in enumerate(out.shape) if n > 1 and (a != axis or wanted.step > 1)
+            ]
+            return fill_halves(self, region, out, get, max(across, key=out.shape.__getitem__))
+        arrays = [
+            get[n](replaced(region, axis, reach)) for n in range(1 + (self.how == DEVIATIONS.name))
+        ]
+        self._fill_from(
+            arrays, range(wanted[0] - reach[0], wanted[-1] - reach[0] + 1, wanted.step), out
+        )
+        return None
+
+    def _fill_from(self, arrays: list[np.ndarray], wanted: range, out: np.ndarray) -> None:
+        axis, half = self.axis, self.size // 2
+        low, high = wanted[0] - half, wanted[-1] + half + 1
+        length = arrays[0].shape[axis]
+        arrays = [array[along(axis, slice(max(0, low), high))] for array in arrays]
+        work = arrays[0].size if self.how in REDUCERS else out.size * self.size
+        shortest = self.size if self.how in REDUCERS and wanted.step < self.size else 1
+        cuttable = [
+            a
+            for a, n in enumerate(out.shape)
+            if n > (4 * shortest if a == axis and shortest > 1 else 1)
+        ]
+        if work > PIECE_ELEMENTS and cuttable:
+            cut, wanted = (
+                cuttable[0],
+                range(wanted[0] - max(0, low), wanted[-1] - max(0, low) + 1, wanted.step),
+            )
+            middle = out.shape[cut] // 2
+            for part in (slice(middle), slice(middle, None)):
+                parts = arrays if cut == axis else [array[along(cut, part)] for array in arrays]
+                self._fill_from(
+                    parts, wanted[part] if cut == axis else wanted, out[along(cut, part)]
+                )
+            return
+        margins = max(0, -low), max(0, high - length)
+        fold = self._reduce if self.how in REDUCERS else self._median
+        out[...] = fold(arrays, margins, wanted.step, out.dtype)
+
+    def _padded(self, x: np.ndarray, margins: tuple[int, int], filler: np.ndarray) -> np.ndarray:
+        shape = [n + sum(margins) * (axis == self.axis) for axis, n in enumerate(x.shape)]
+        result = np.full(shape, filler) if any(margins) else np.empty(shape, filler.dtype)
+        result[along(self.axis, slice(margins[0], shape[self.axis] - margins[1]))] = x
+        return result
+
+    def _reduce(
+        self, arrays: list[np.ndarray], margins: tuple[int, int], step: int, dtype: np.dtype
+    ) -> np.ndarray:
+        """Windows of 1, 2, 4 and so on are merged from halves, and the one wanted from those.
+        Nothing is ever subtracted, so a huge value harms only the windows that hold it.
+        """
+        reducer, x = REDUCERS[self.how], arrays[0]
+        single = (
+            (arrays[1], np.where(arrays[1], x, 0), x.dtype.type(0) * arrays[1], 0 * arrays[1])
+            if len(arrays) > 1
+            else (x,)
+        )
+        state = tuple(
+            self._padded(part, margins, start)
+            for part, start in zip(single, reducer.start(x.dtype, dtype))
+        )
+        count = state[0].shape[self.axis] - self.size + 1
+
+        def shifted(state: State, start: int, stop: int | None, step: int = 1) -> State:
+            return tuple(part[along(self.axis, slice(start, stop, step))] for part in state)
+
+        total, covered, width = tuple(part.copy() for part in shifted(state, 0, count, step)), 1, 1
+        while (width := 2 * width) <= self.size:
+            later = shifted(state, width // 2, None)
+            state = tuple(part.copy() for part in shifted(state, 0, -width // 2))
+            reducer.merge(state, later)
+            if self.size & width:
+                reducer.merge(total, shifted(state, covered, covered + count, step))
+                covered += width
+        return total[-1]
+
+    def _median(
+        self, arrays: list[np.ndarray], margins: tuple[int, int], step: int, dtype: np.dtype
+    ) -> np.ndarray:
+        def windows(x: np.ndarray, filler: np.ndarray) -> np.ndarray:
+            every = np.lib.stride_tricks.sliding_window_view(
+                self._padded(x, margins, filler), self.size, self.axis
+            )
+            return every[along(self.axis, slice(None, None, step))]
+
+        (x,) = arrays
+        ordered = np.sort(windows(x, np.array(np.nan, np.promote_types(dtype, np.float32))))
+        if not any(margins) and not np.isnan(ordered[..., -1]).any():
+            return ordered[..., self.size // 2]
+        count = np.count_nonzero(ordered == ordered, -1, keepdims=True)
+        low, high = (
+            np.take_along_axis(ordered, at, -1)[..., 0] for at in ((count - 1) // 2, count // 2)
+        )
+        middle = np.where(low == high, low, (low + high) / 2)
+        return (
+            middle
+            if self.how == "nanmedian"
+            else np.where(windows(x != x, np.array(False)).any(-1), np.nan, middle)
+        )
+
+    def chunks(self, stored: Sequence[Shape | None]) -> Shape | None:
+        """Long enough along the axis that its margins are a small share."""
+        length = min(self.shape[self.axis], 4 * self.size)
+        if stored[0]:
+            own = stored[0][self.axis]
+            return tuple(
+                -(-length // own) * own if a == self.axis else n for a, n in enumerate(stored[0])
+            )
+        grid, room = list(self.shape), max(1, SLACK_ELEMENTS // length)
+        for axis in reversed(range(len(grid))):
+            grid[axis] = length if axis == self.axis else min(grid[axis], room)
+            room = room if axis == self.axis else max(1, room // grid[axis])
+        return tuple(grid)
+
+    def most_asked(self, elements: int) -> int:
+        return 2 * elements + 8 * self.size + SLACK_ELEMENTS
+
+    def reach(self, chunks: Shape) -> int:
+        return math.ceil(self.size / chunks[self.axis]) + 1
+
+
+class Spans(Move):
+    """Of a vector x, the matrix whose element i, j is x[i + j]."""
+
+    def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
+        rows, columns = region
+        reach = range(rows[0] + columns[0], rows[-1] + columns[-1] + 1)
+        if len(reach) > self.most_asked(out.size):
+            return fill_halves(self, region, out, get, int(len(rows) == 1))
+        values = get[0]((reach,))
+        out[...] = np.lib.stride_tricks.as_strided(
+            values, out.shape, [r.step * values.strides[0] for r in region]
+        )
+        return None
+
+    def chunks(self, stored: Sequence[Shape | None]) -> Shape | None:
+        return None
+
+    def most_asked(self, elements: int) -> int:
+        return elements + SLACK_ELEMENTS

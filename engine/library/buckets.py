@@ -1,0 +1,182 @@
+"""Movement that depends on data, for arrays of any size.
+
+An array is cut into runs that fit a block. Each run is put in order of its keys' buckets and kept,
+spilling if need be, and a bucket is then its part of every run. Long sorts, scattered gathers and
+large groupings are all built on that.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..graph.build import astype, broadcast, staged, view, window
+from ..graph.calls import per_block
+from ..graph.gathers import Merge, Regroup
+from ..graph.moves import concatenate, move, reshape
+from ..graph.node import Node, constant
+from ..graph.ranking import FIRST, record_dtype, records
+from ..runtime.evaluator import evaluator
+from ..schedule.blocks import Sizes
+
+INDEX = np.dtype(np.int64)
+KEY = np.dtype(np.uint16)  # NumPy sorts these in linear time
+MOST_BUCKETS = 1 << 15
+PART_BYTES = 4096  # that a run should hold of each bucket, for reading it to be worth the call
+
+
+def block_sizes() -> Sizes:
+    return evaluator().planner.sizes
+
+
+def run_length(count: int, row_bytes: int) -> int:
+    run_bytes = max(block_sizes().cap_bytes // 4, math.isqrt(count * row_bytes * PART_BYTES))
+    return max(1, min(count, run_bytes // row_bytes))
+
+
+def first_rows(node: Node, count: int) -> Node:
+    return window(node, (range(count), *map(range, node.shape[1:])))
+
+
+def in_runs(node: Node, length: int, filler: np.ndarray | int = 0) -> Node:
+    """With its first axis split into runs, of which the last is filled up."""
+    runs, rest = -(-node.shape[0] // length), node.shape[1:]
+    padding = broadcast(constant(filler, node.dtype), (runs * length - node.shape[0], *rest))
+    return reshape(concatenate([node, padding], 0), (runs, length, *rest))
+
+
+def _flattened(runs: Node) -> Node:
+    return reshape(runs, (runs.shape[0] * runs.shape[1], *runs.shape[2:]))
+
+
+@per_block(copies=2)
+def order_by_keys(rows: np.ndarray, keys: np.ndarray, undo: bool) -> np.ndarray:
+    result = np.empty_like(rows)
+    for source, target, run in zip(rows, result, keys):
+        order = np.argsort(run.reshape(-1), kind="stable")
+        if undo:
+            target[order] = source
+        else:
+            np.take(source, order, 0, target, "clip")
+    return result
+
+
+@per_block(copies=1)
+def count_keys(keys: np.ndarray, buckets: int) -> np.ndarray:
+    return np.stack([np.bincount(run, minlength=buckets) for run in keys])
+
+
+class Partition(NamedTuple):
+    """A stable ordering of `count` rows by bucket. `counts` has a row for each run."""
+
+    keys: Node
+    counts: Node
+    count: int
+
+    def _ordered(self, rows: Node, undo: bool) -> Node:
+        keys = view(self.keys, (0, 1, *[None] * (rows.ndim - 2)))
+        return order_by_keys([rows, keys], (1,), rows.shape, rows.dtype, undo)
+
+    def apply(self, rows: Node) -> Node:
+        local = _flattened(staged(self._ordered(in_runs(rows, self.keys.shape[1]), undo=False)))
+        return move(Regroup(*self.counts.shape), [local, self.counts], rows.shape, rows.dtype, [0])
+
+    def undo(self, rows: Node) -> Node:
+        padded = _flattened(in_runs(staged(rows), self.keys.shape[1]))
+        counts = staged(view(self.counts, (1, 0)))
+        local = move(Regroup(*counts.shape), [padded, counts], padded.shape, rows.dtype, [0])
+        runs = reshape(local, (*self.keys.shape, *rows.shape[1:]))
+        return first_rows(_flattened(staged(self._ordered(runs, undo=True))), self.count)
+
+
+def partition(keys: Node, buckets: int, row_bytes: int) -> Partition:
+    """The rows that fill up the last run go to the end of the last bucket."""
+    (count,) = keys.shape
+    runs = staged(in_runs(astype(keys, KEY), run_length(count, max(8, row_bytes)), buckets - 1))
+    return Partition(
+        runs, staged(count_keys([runs], (1,), (runs.shape[0], buckets), INDEX, buckets)), count
+    )
+
+
+def stable_order(x: np.ndarray) -> np.ndarray:
+    """Along the last axis. Without ties the quick sort's order is the stable one."""
+    if x.dtype.itemsize > 2 and x.shape[-1] > 64:
+        order = np.argsort(x)
+        ordered = np.take_along_axis(x, order, -1)
+        if (ordered[..., 1:] > ordered[..., :-1]).all():
+            return order
+    return np.argsort(x, kind="stable")
+
+
+@per_block(copies=1)
+def sort_lanes(x: np.ndarray) -> np.ndarray:
+    """NumPy's vectorised sorts take nothing narrower than 32 bits."""
+    narrow = x.dtype.kind in "iuf" and x.dtype.itemsize == 2
+    lanes = x.astype(x.dtype.kind + "4" if narrow else x.dtype, order="C")
+    lanes.sort()
+    return lanes
+
+
+@per_block(copies=2)
+def argsort_lanes(x: np.ndarray) -> np.ndarray:
+    return stable_order(x)
+
+
+@per_block(copies=2)
+def rank_runs(x: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    order = stable_order(x)
+    return records(np.take_along_axis(x, order, -1), order + starts)
+
+
+def _values(ranked: np.ndarray) -> np.ndarray:
+    return ranked["value"] if ranked.dtype.names else ranked
+
+
+@per_block(copies=3)
+def choose_splitters(samples: np.ndarray, every: int) -> np.ndarray:
+    """Each is a value and the number of its sample, which settles ties."""
+    values = _values(samples).reshape(-1)
+    chosen = np.argsort(values, kind="stable")[every - 1 : -1 : every]
+    return records(values[chosen], chosen)[None]
+
+
+@per_block(copies=1)
+def split_runs(
+    runs: np.ndarray, starts: np.ndarray, splitters: np.ndarray, stride: int
+) -> np.ndarray:
+    """How many elements of each run fall between one splitter and the next."""
+    length, (values, samples) = runs.shape[1], (splitters[0][name] for name in ("value", "index"))
+    counts = []
+    for run, (start,) in zip(_values(runs), starts):
+        ties_end = (samples + 1) * stride - start
+        edges = np.clip(ties_end, run.searchsorted(values), run.searchsorted(values, "right"))
+        counts.append(np.diff(edges, prepend=0, append=length))
+    return np.stack(counts)
+
+
+def long_sort(x: Node, with_indices: bool) -> Node:
+    """A sample sort of a vector. With indices, the result holds records of value and index.
+
+    With a sample from every `stride` elements of each sorted run, a bucket between splitters
+    that are `every` samples apart holds at most (every + runs) * stride elements.
+    """
+    dtype = record_dtype(x.dtype) if with_indices else x.dtype
+    length = max(2, run_length(x.size, dtype.itemsize))
+    stride = max(1, length // (2 * -(-x.size // length)))
+    length -= length % stride
+    runs = in_runs(x, length, FIRST.start(x.dtype, dtype)[0]["value"])
+    shape, every = runs.shape, max(1, length // stride // 2)
+    starts = constant(np.arange(shape[0])[:, None] * length)
+    runs = staged(
+        rank_runs([runs, starts], (1,), shape, dtype)
+        if with_indices
+        else sort_lanes([runs], (1,), shape, dtype)
+    )
+    samples = window(runs, (range(shape[0]), range(stride - 1, length, stride)))
+    buckets = -(-samples.size // every)
+    splitters = choose_splitters([samples], (0, 1), (1, buckets - 1), record_dtype(x.dtype), every)
+    counts = split_runs([runs, starts, staged(splitters)], (1,), (shape[0], buckets), INDEX, stride)
+    merge = Merge(*counts.shape, (every + shape[0]) * stride)
+    return move(merge, [_flattened(runs), staged(counts)], x.shape, dtype, [0])

@@ -1,0 +1,209 @@
+"""Taking and putting rows by index, each in the way that suits the sizes at hand."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+
+import numpy as np
+
+from ..errors import RunError
+from ..graph.build import astype, staged, through_checks, view, window
+from ..graph.calls import per_block
+from ..graph.gathers import Nonzero, Put, Take
+from ..graph.moves import SLACK_ELEMENTS, count, move, reshape
+from ..graph.node import Node, constant, data, pending
+from ..graph.ops import CHECKED
+from ..graph.overflow import bounds_of, flagged
+from ..runtime.evaluator import NotKnown, evaluator
+from ..runtime.pool import fetch
+from ..runtime.small import SMALL_BYTES
+from ..schedule.sweep import in_memory
+from ..units import KIB
+from .array import Array
+from .buckets import INDEX, MOST_BUCKETS, block_sizes, partition
+from .elementwise import choose
+from .reductions import all_
+
+GRAIN_BYTES = 64 * KIB  # of unchunked data: reading less takes about as long
+MASK_SEGMENT = 1 << 18
+PUT_STRIDE = 1 << 12
+
+
+def files_behind(node: Node) -> list[Node]:
+    """The values outside memory that the node is computed from, largest first."""
+    leaves = {
+        leaf: None
+        for inner in (*pending([node]), None)
+        for leaf in (inner.args if inner else [node])
+    }
+    files = [leaf for leaf in leaves if leaf.value is not None and not in_memory(leaf.value)]
+    return sorted(files, key=lambda leaf: -leaf.nbytes)
+
+
+def to_front(node: Node, axis: int) -> Node:
+    return view(node, (axis, *[other for other in range(node.ndim) if other != axis]))
+
+
+def from_front(node: Node, axis: int) -> Node:
+    return view(node, (*range(1, axis + 1), 0, *range(axis + 1, node.ndim)))
+
+
+def in_range(indices: Node, length: int, what: str, wraps: bool = True) -> Node:
+    """Indices from 0 to length - 1. Those that are negative count from the end if `wraps`."""
+    least = -length * wraps
+    if isinstance(indices.value, np.ndarray) and indices.size:
+        indices.bounds = int(indices.value.min()), int(indices.value.max())
+        for extreme in indices.bounds:
+            if not least <= extreme < length:
+                raise RunError(what.format(extreme))
+    low, high = bounds_of(indices)
+    if (low >= 0 and high < length) or not indices.size:
+        return indices
+    if not length:
+        raise RunError(what.format("").replace("  ", " "))
+    given = Array(indices)
+    valid = (given >= least) & (given < length)
+    wide = Array(astype(indices, INDEX))
+    result = choose(
+        valid, wide + choose(given < 0, length, 0) if wraps and low < 0 else wide, 0
+    ).node
+    (result.args[0] if result.op is CHECKED else result).bounds = 0, length - 1
+    return Array(flagged(result, (~valid).node, what.format("").replace("  ", " "))).node
+
+
+def axis_indices(indices: Node, axis: int, length: int) -> Node:
+    return in_range(
+        indices, length, f"index {{}} is out of bounds for axis {axis} with size {length}"
+    )
+
+
+def as_table(node: Node) -> Node | None:
+    """The node in memory, if there is room to keep it there."""
+    run = evaluator()
+    if node.nbytes <= SMALL_BYTES or in_memory(node.value):
+        return staged(node)
+    if (
+        node.nbytes > (run.budget.pool_bytes - run.pool.used_bytes) // 2
+        or node.nbytes > 64 * block_sizes().cap_bytes
+    ):
+        return None
+    with contextlib.suppress(NotKnown):
+        run.values([node], "a table")
+    return node
+
+
+@per_block(copies=1, tables=1)
+def look_up(table: np.ndarray, indices: np.ndarray, axis: int, ndim: int) -> np.ndarray:
+    """The table's axis is followed by `ndim` of length 1, along which the indices lie."""
+    before, after = table.shape[:axis], table.shape[axis + 1 + ndim :]
+    table, flat = table.reshape(*before, -1, *after), indices.reshape(-1)
+    rows = (
+        table.take(flat, axis) if table.flags.c_contiguous else table[(*[slice(None)] * axis, flat)]
+    )
+    return rows.reshape(*before, 1, *indices.shape[axis + 1 : axis + 1 + ndim], *after)
+
+
+def _from_table(table: Node, indices: Node, axis: int) -> Node:
+    ndim, after = indices.ndim, table.ndim - axis - 1
+    shape = (*table.shape[:axis], 1, *indices.shape, *table.shape[axis + 1 :])
+    args = [
+        view(table, (*range(axis + 1), *[None] * ndim, *range(axis + 1, table.ndim))),
+        view(indices, (*[None] * (axis + 1), *range(ndim), *[None] * after)),
+    ]
+    result = look_up(args, (axis,), shape, table.dtype, axis, ndim)
+    result.bounds = table.bounds
+    return view(result, tuple(other for other in range(len(shape)) if other != axis))
+
+
+def _rises(indices: Node) -> bool:
+    given = Array(indices)
+    try:
+        return bool(all_(given[1:] >= given[:-1]))
+    except NotKnown:
+        return True
+
+
+def _grain(x: Node, axis: int) -> int:
+    """How many rows are read together anyway."""
+    for file in files_behind(x)[:1]:
+        if (
+            (chunks := file.value.chunks)
+            and file.ndim == x.ndim
+            and file.shape[axis] == x.shape[axis]
+        ):
+            return chunks[axis]
+    return max(1, GRAIN_BYTES // (math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize))
+
+
+def take(x: Node, indices: Node, axis: int, rising: bool = False) -> Node:
+    """`np.take`, for indices that are in range."""
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if 0 in shape:
+        return constant(np.empty(shape, x.dtype))
+    if x.op is CHECKED:
+        return through_checks(lambda part: take(part, indices, axis, rising), x)
+    length, grain = x.shape[axis], _grain(x, axis)
+    reused = indices.size > length and not rising
+    if (reused or x.nbytes <= SMALL_BYTES or in_memory(x.value)) and (table := as_table(x)):
+        return _from_table(table, indices, axis)
+    flat = reshape(indices, (indices.size,))
+    flat = flat if rising else Array(staged(flat)).node
+    piece = max(SLACK_ELEMENTS // 16, block_sizes().target_bytes // x.dtype.itemsize)
+
+    def nearby(flat: Node) -> Node:
+        taken = (*x.shape[:axis], flat.size, *x.shape[axis + 1 :])
+        return move(Take(axis, grain, piece), [x, flat], taken, x.dtype, [0])
+
+    one_block = math.prod(shape) * x.dtype.itemsize <= block_sizes().target_bytes // 2
+    if rising or one_block or grain * flat.size <= 2 * length or _rises(flat):
+        return reshape(nearby(flat), shape)
+    row_elements = x.size // length
+    width = max(-(-max(1, piece // row_elements) // grain) * grain, -(-length // MOST_BUCKETS))
+    buckets = partition(
+        (Array(astype(flat, INDEX)) // width).node,
+        -(-length // width),
+        row_elements * x.dtype.itemsize,
+    )
+    rows = buckets.undo(to_front(nearby(buckets.apply(flat)), axis))
+    return reshape(from_front(rows, axis), shape)
+
+
+def put(x: Node, indices: Node, rows: Node, axis: int) -> Node:
+    """x with rows replaced, at a vector of indices that are in range and do not fall."""
+    if not rows.size:
+        return x
+    indices = astype(indices, INDEX)
+    marks = staged(window(indices, (range(0, indices.size, PUT_STRIDE),)))
+    return move(
+        Put(axis, indices.size, PUT_STRIDE), [x, indices, rows, marks], x.shape, x.dtype, (0, 2)
+    )
+
+
+def true_places(mask: Node) -> Node:
+    """`np.flatnonzero` of booleans. The mask is computed now, since the length depends on it."""
+    run = evaluator()
+    if mask.size <= SMALL_BYTES:
+        (flags,) = run.values([mask], "a mask")
+        places = data(np.flatnonzero(flags), "nonzero", (mask,))
+    else:
+        run.force([mask])
+        if run.dry:
+            raise NotKnown
+        flat = reshape(mask, (mask.size,))
+        source = run.source(flat)
+        segments = [
+            range(at, min(at + MASK_SEGMENT, mask.size)) for at in range(0, mask.size, MASK_SEGMENT)
+        ]
+        before = np.cumsum([0, *[np.count_nonzero(fetch(source, (part,))) for part in segments]])
+        args = [flat, data(before, "counts", (mask,))]
+        places = move(Nonzero(mask.size, MASK_SEGMENT), args, (int(before[-1]),), INDEX)
+    places.bounds = 0, max(0, mask.size - 1)
+    return places
+
+
+def positions_along(shape: tuple[int, ...], axis: int) -> Node:
+    """The index along one axis, ready to broadcast to the shape."""
+    return view(
+        count(shape[axis]), tuple(0 if other == axis else None for other in range(len(shape)))
+    )

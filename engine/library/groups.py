@@ -1,0 +1,186 @@
+"""Reductions by label: `mm.group` and `np.bincount`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..errors import PlanError, suggest
+from ..graph.build import astype, broadcast, reduce, staged, view, with_ndim
+from ..graph.gathers import GroupRuns
+from ..graph.moves import count, move, reshape
+from ..graph.node import Node, constant
+from ..graph.overflow import FLOAT, bounds_of, narrowed
+from ..graph.reducers import GROUPED, SUM, Reducer
+from ..runtime.evaluator import evaluator
+from .array import Array, as_array, as_node, broadcasts_to
+from .buckets import INDEX, MOST_BUCKETS, block_sizes, partition
+from .elementwise import choose, convert, ufunc
+from .gather import GRAIN_BYTES, axis_indices, files_behind, in_range, take
+from .reductions import max_, sum_
+from .registry import NAMESPACES, family
+from .scans import cumsum
+from .shapes import concatenate, stack_arrays
+from .summaries import SUMMARIES, summarise
+
+groups = family(
+    "One pass. If the result is too large for a copy in each thread, rows go through buckets first."
+)
+
+ONE_AT_A_TIME = ["median", "nanmedian", "argmin", "argmax", "nanargmin", "nanargmax", "average"]
+MOST_GROUPS_ONE_AT_A_TIME = 100_000
+
+
+class Grouping:
+    """`labels`, from 0 to `cells` - 1, lie along the first axes of arrays with `ndim` axes."""
+
+    def __init__(self, labels: Node, cells: int, ndim: int) -> None:
+        self.labels, self.cells, self.ndim = labels, cells, ndim
+        self.most = labels.size
+
+    def fold(self, reducer: Reducer, x: Node, dtype: np.dtype) -> Node:
+        axes = tuple(range(self.labels.ndim))
+        x = with_ndim(x, self.ndim)
+        rest = x.shape[len(axes) :]
+        if self.most and not self._fits(x, math.prod(rest)):
+            return self._through_buckets(
+                GROUPED[reducer], broadcast(x, (*self.labels.shape, *rest)), dtype
+            )
+        labels = view(self.labels, (*axes, *[None] * len(rest)))
+        result = reduce(GROUPED[reducer], [x, labels], axes, dtype, self.cells)
+        return view(result, (0, *range(len(axes), self.ndim)))
+
+    def _fits(self, x: Node, width: int) -> bool:
+        """Whether each thread can have its own cells, for all of a row or a fair part of it."""
+        sizes = block_sizes()
+        most_bytes = max(
+            2 * sizes.cap_bytes, min(evaluator().budget.free_bytes // 32, 256 * sizes.target_bytes)
+        )
+        if not any(file.value.encoded for file in files_behind(x)):
+            width = min(width, GRAIN_BYTES // 8)
+        return self.cells * width * 8 <= most_bytes
+
+    def _through_buckets(self, reducer: Reducer, x: Node, dtype: np.dtype) -> Node:
+        rest = x.shape[self.labels.ndim :]
+        x, labels = reshape(x, (self.most, *rest)), reshape(self.labels, (self.most,))
+        row_bytes = math.prod(rest) * x.dtype.itemsize
+        width = max(
+            block_sizes().target_bytes // (16 * math.prod(rest)), -(-self.cells // MOST_BUCKETS)
+        )
+        buckets = -(-self.cells // width)
+        order = partition(
+            (Array(astype(labels, INDEX)) // width).node, buckets, min(row_bytes, GRAIN_BYTES)
+        )
+        rows = (
+            order.apply(x) if row_bytes < GRAIN_BYTES else take(x, order.apply(count(self.most)), 0)
+        )
+        ends = ufunc(np.minimum, cumsum(sum_(Array(order.counts), 0)), self.most)
+        args = [rows, order.apply(labels), staged(concatenate([[0], ends]).node)]
+        return move(GroupRuns(reducer.name, width, buckets), args, (self.cells, *rest), dtype, ())
+
+    def count(self) -> Array:
+        counts = Grouping(self.labels, self.cells, self.labels.ndim).fold(
+            SUM, constant(True), INDEX
+        )
+        counts.bounds = 0, self.most
+        return Array(view(counts, (0, *[None] * (self.ndim - self.labels.ndim))))
+
+    def deviations(self, x: Array, keep: Array | None, count: Array) -> Array:
+        """A second pass, about the means of the first. The drift corrects their rounding."""
+
+        def total(values: Array) -> Array:
+            return Array(
+                self.fold(SUM, (values if keep is None else choose(keep, values, 0.0)).node, FLOAT)
+            )
+
+        gaps = x - Array(take((total(x) / count).node, self.labels, 0))
+        drift = total(gaps)
+        return ufunc(np.maximum, total(gaps * gaps) - drift * (drift / count), 0)
+
+
+def _labels(labels: Any, cells: int) -> Node:
+    node = as_node(labels)
+    if node.dtype.kind not in "biu" and node.size:
+        raise PlanError(
+            f"labels must be integers, not {node.dtype}", hint="cast them with `.astype(int)`"
+        )
+    node = node if node.dtype.kind in "iu" else astype(node, np.dtype(np.uint8))
+    return in_range(
+        node, cells, f"label {{}} is out of bounds: labels run from 0 to {cells - 1}", wraps=False
+    )
+
+
+@groups("mm.group")
+def group(x: Any, labels: Any, n: int, how: str) -> Array:
+    x, n = as_array(x), operator.index(n)
+    if how not in (known := [*SUMMARIES, *ONE_AT_A_TIME]):
+        raise PlanError(f"`mm.group` cannot reduce by `{how}`", hint=suggest(str(how), known))
+    shape = as_array(labels).shape
+    if n < 1 or not shape or shape != x.shape[: len(shape)]:
+        raise PlanError(
+            f"cannot group the rows of shape {x.shape} by labels of shape {shape} into {n} groups"
+        )
+    checked = _labels(labels, n)
+    if how in SUMMARIES:
+        return summarise(x, how, Grouping(checked, n, x.ndim))
+    if n > MOST_GROUPS_ONE_AT_A_TIME:
+        raise PlanError(
+            f"`{how}` of more than {MOST_GROUPS_ONE_AT_A_TIME:,} groups is past the limit"
+        )
+    flat = Array(reshape(checked, (checked.size,)))
+    rows = Array(reshape(x.node, (checked.size, *x.shape[len(shape) :])))
+    members = NAMESPACES["np"].members
+    rows = Array(staged(rows[members["argsort"](flat)].node))
+    ends = np.cumsum(bincount(flat, minlength=n).value()).tolist()
+    return stack_arrays(
+        [members[how](rows[start:end], axis=0) for start, end in zip([0, *ends], ends)]
+    )
+
+
+@groups("np.bincount")
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
+    x, minlength = as_array(x), operator.index(minlength)
+    if x.ndim != 1 or minlength < 0 or (weights is not None and as_array(weights).shape != x.shape):
+        raise PlanError(
+            "`np.bincount` needs a vector, weights of its shape, and a `minlength` of 0 or more"
+        )
+    integers = x.dtype.kind in "biu"
+    cells = minlength
+    if integers and x.size and bounds_of(x.node)[1] >= minlength:
+        cells = max(minlength, int(max_(x)) + 1)
+    grouping = Grouping(_labels(x, cells), cells, 1)
+    return (
+        grouping.count()
+        if weights is None
+        else Array(grouping.fold(SUM, convert(weights, FLOAT).node, FLOAT))
+    )
+
+
+def add_at(a: Array, indices: Any, b: Any) -> None:
+    """`np.add.at`."""
+    picks = indices if isinstance(indices, tuple) else (indices,)
+    if not all(as_array(pick).dtype.kind in "iu" for pick in picks):
+        raise PlanError("`np.add.at` is supported for arrays of integers as indices")
+    flat = as_array(0)
+    for axis, pick in enumerate(picks):
+        flat = flat * a.shape[axis] + Array(
+            astype(axis_indices(as_node(pick), axis, a.shape[axis]), INDEX)
+        )
+    flat, rest = flat[None], a.shape[len(picks) :]
+    if not broadcasts_to(as_array(b).shape, (*flat.shape, *rest)):
+        raise PlanError(
+            f"cannot add shape {as_array(b).shape} at indices of shape {flat.shape[1:]}"
+        )
+    rows = Array(broadcast(as_node(b), (*flat.shape, *rest)))
+    sums = summarise(rows, "sum", Grouping(flat.node, math.prod(a.shape[: len(picks)]), rows.ndim))
+    both_integers = a.dtype.kind in "iu" and sums.dtype.kind in "iu"
+    sums = Array(
+        reshape(narrowed(sums.node, a.dtype, "add") if both_integers else sums.node, a.shape)
+    )
+    a.receive(a + sums, "add")
+
+
+NAMESPACES["np"].members["add"].members["at"] = add_at

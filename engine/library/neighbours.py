@@ -1,0 +1,179 @@
+"""Windows, padding and repeats."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ..errors import PlanError, suggest
+from ..graph.build import broadcast
+from ..graph.moves import move, reshape
+from ..graph.node import Node
+from ..graph.overflow import FLOAT
+from ..graph.reducers import DEVIATIONS, Reducer
+from ..graph.windows import Rolling, Spans
+from .array import Array, as_array
+from .buckets import INDEX
+from .creation import arange, full
+from .elementwise import conjugate, convert, round_, ufunc
+from .gather import positions_along, take
+from .order import searchsorted
+from .products import matmul
+from .quantiles import median
+from .reductions import all_, max_, mean, mean_dtype, min_, one_axis
+from .registry import family, rearranges
+from .scans import cumsum
+from .shapes import atleast_1d, broadcast_to, concatenate, expand_dims, ravel
+from .summaries import SUMMARIES, summarise
+
+windowed = family("Block by block, each with a margin of its neighbours.")
+MEDIANS = ["median", "nanmedian"]
+
+
+class Windowing:
+    def __init__(self, shape: tuple[int, ...], axis: int, size: int) -> None:
+        self.shape, self.axis, self.most = shape, axis, size
+
+    def over(self, how: str, args: list[Node], dtype: np.dtype) -> Node:
+        return move(Rolling(self.axis, self.shape, self.most, how), args, self.shape, dtype, ())
+
+    def fold(self, reducer: Reducer, x: Node, dtype: np.dtype) -> Node:
+        return self.over(reducer.name, [x], dtype)
+
+    def deviations(self, x: Array, keep: Array | None, count: Array) -> Array:
+        mask = full(self.shape, True) if keep is None else keep
+        return Array(self.over(DEVIATIONS.name, [x.node, mask.node], FLOAT))
+
+    def count(self) -> Array:
+        at, half = convert(Array(positions_along(self.shape, self.axis)), FLOAT), self.most // 2
+        return (
+            ufunc(np.minimum, at, half)
+            + ufunc(np.minimum, self.shape[self.axis] - 1 - at, half)
+            + 1
+        )
+
+
+@windowed("mm.rolling")
+def rolling(x: Any, size: int, how: str, axis: int = 0) -> Array:
+    x, size = as_array(x), operator.index(size)
+    axis = one_axis(axis, x.ndim)
+    if how not in (known := [*SUMMARIES, *MEDIANS]):
+        raise PlanError(f"`mm.rolling` cannot reduce by `{how}`", hint=suggest(str(how), known))
+    if size < 1 or size % 2 == 0:
+        raise PlanError(f"a centred window needs an odd size, not {size}")
+    windows = Windowing(x.shape, axis, min(size, 2 * x.shape[axis] + 1))
+    if how in MEDIANS:
+        return Array(windows.over(how, [x.node], mean_dtype(x.dtype)))
+    return summarise(x, how, windows)
+
+
+def _pairs(value: Any, ndim: int, what: str) -> list[list[Array]]:
+    try:
+        return [list(pair) for pair in broadcast_to(value, (ndim, 2))]
+    except PlanError:
+        raise PlanError(
+            f"`{what}` must be a number, a pair, or a pair for each of {ndim} axes"
+        ) from None
+
+
+def _margin(x: Array, axis: int, places: Array, mode: str) -> Array:
+    """The elements that the mode puts at positions outside the axis."""
+    length = x.shape[axis]
+    if mode == "edge" or length == 1:
+        indices = ufunc(np.minimum, ufunc(np.maximum, places, 0), length - 1)
+    elif mode == "wrap":
+        indices = places % length
+    else:
+        period = 2 * length - 2 * (mode == "reflect")
+        indices = ufunc(
+            np.minimum, places % period, period - (mode == "symmetric") - places % period
+        )
+    return Array(take(x.node, indices.node, axis))
+
+
+_STATISTICS = {"mean": mean, "maximum": max_, "minimum": min_, "median": median}
+
+
+@rearranges("np.pad")
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+    x = Array(as_array(array).node, scalar=False)
+    if mode not in (known := ["constant", "edge", "wrap", "reflect", "symmetric", *_STATISTICS]):
+        raise PlanError(
+            f"`np.pad` does not support `mode={mode!r}`", hint=suggest(str(mode), known)
+        )
+    fillers = _pairs(constant_values, x.ndim, "constant_values")
+    for axis, pair in enumerate(_pairs(pad_width, x.ndim, "pad_width")):
+        before, after = map(operator.index, pair)
+        length = x.shape[axis]
+        if min(before, after) < 0 or (before + after and not length and mode != "constant"):
+            raise PlanError(
+                f"cannot pad axis {axis} of shape {x.shape} by {before} and {after} in mode `{mode}`"
+            )
+        margins = []
+        for start, width, filler in zip((-before, length), (before, after), fillers[axis]):
+            if mode in _STATISTICS and width:
+                filler = _STATISTICS[mode](x, axis, keepdims=True)
+                filler = round_(filler) if x.dtype.kind in "iu" else filler
+            if mode == "constant" or mode in _STATISTICS or not width:
+                margins.append(
+                    full(
+                        [width if a == axis else n for a, n in enumerate(x.shape)], filler, x.dtype
+                    )
+                )
+            else:
+                margins.append(_margin(x, axis, arange(start, start + width), mode))
+        x = concatenate([margins[0], x, margins[1]], axis)
+    return x
+
+
+@rearranges("np.repeat", ".repeat()")
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
+    x, counts = (
+        ravel(a) if axis is None else as_array(a),
+        ravel(convert(repeats, INDEX, casting="same_kind")),
+    )
+    axis = one_axis(axis or 0, x.ndim)
+    if len(counts) not in (1, x.shape[axis]) or not all_(counts >= 0):
+        raise PlanError(f"`np.repeat` needs one count or {x.shape[axis]}, and none negative")
+    if len(counts) != 1:
+        ends = cumsum(counts)
+        sources = searchsorted(ends, arange(int(ends[-1]) if len(ends) else 0), "right")
+        return Array(take(x.node, sources.node, axis, rising=True))
+    before, length, after, count = (
+        x.shape[:axis],
+        x.shape[axis],
+        x.shape[axis + 1 :],
+        int(counts[0]),
+    )
+    spread = broadcast(expand_dims(x, axis + 1).node, (*before, length, count, *after))
+    return Array(reshape(spread, (*before, length * count, *after)))
+
+
+@windowed("np.correlate")
+def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
+    a, v = as_array(a), as_array(v)
+    if (
+        a.ndim != 1
+        or v.ndim != 1
+        or not a.size
+        or not v.size
+        or mode not in ("valid", "same", "full")
+    ):
+        raise PlanError(
+            '`np.correlate` and `np.convolve` need two vectors, and a mode of "valid", "same" or "full"'
+        )
+    if len(v) > len(a):
+        return conjugate(correlate(v, a, mode))[::-1]
+    size = len(v)
+    padded = pad(a, {"valid": 0, "same": (size // 2, (size - 1) // 2), "full": size - 1}[mode])
+    shape = len(padded) - size + 1, size
+    spans = move(Spans(), [padded.node], shape, a.dtype)
+    return matmul(Array(spans), conjugate(v))
+
+
+@windowed("np.convolve")
+def convolve(a: Any, v: Any, mode: str = "full") -> Array:
+    a, v = sorted((atleast_1d(a), atleast_1d(v)), key=lambda x: -len(x))
+    return correlate(a, conjugate(v[::-1]), mode)

@@ -1,0 +1,9 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def kernel_cache(pytestconfig):
+    """Kernels are kept from one test run to the next, away from the user's own cache."""
+    os.environ["MATMILL_CACHE_DIR"] = str(pytestconfig.cache.mkdir("matmill"))
