@@ -8,10 +8,16 @@ from ..engine.errors import MatmillError
 from .terminal import Part, show
 
 WIDEST_LINE = 160
+LONGEST_MESSAGE = 2000
+
+
+def shortened(message: str) -> str:
+    half = LONGEST_MESSAGE // 2
+    return message if len(message) <= LONGEST_MESSAGE else f"{message[:half]} ... {message[-half:]}"
 
 
 def show_error(error: MatmillError) -> None:
-    lines: list[Part | list[Part]] = [[("error: ", "bold red"), (error.message, "bold")]]
+    lines: list[Part | list[Part]] = [[("error: ", "bold red"), (shortened(error.message), "bold")]]
     if span := error.span:
         skipped = max(0, span.column - WIDEST_LINE // 2) if len(span.text) > WIDEST_LINE else 0
         text = span.text[skipped : skipped + WIDEST_LINE].replace("\t", " ")
@@ -28,6 +34,8 @@ def show_error(error: MatmillError) -> None:
             ],
             (f"{margin} |", "blue"),
         ]
+        if error.caller and error.caller[:2] != span[:2]:
+            lines.append(f"called from {error.caller}: {error.caller.text.strip()[:WIDEST_LINE]}")
     elif error.label:
         lines.append(f"  {error.label}")
     if error.hint:

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
+from typing import Any
 
+from ..engine.api import explain, load
 from ..engine.context import ExecutionContext
 from ..engine.language.program import listing
+from ..engine.plan import parse_setting
 from ..engine.reports import describe_pass
 from ..engine.runtime.events import PassRecord
 from ..engine.units import format_size
@@ -14,12 +18,20 @@ from .terminal import Part, counted, lines_text, show
 ON_DATA = "depends on data: shown once"
 
 
-def show_explanation(context: ExecutionContext, kernels: bool) -> None:
+def explain_plan(plan: Path, settings: list[str], kernels: bool, **options: Any) -> None:
+    loaded = load(plan, dict(map(parse_setting, settings)))
+    context = explain(loaded, **options)
+    if loaded.each:
+        heading = f"Once for each of {counted(len(loaded.turns), 'file')}; shown for {loaded.each}"
+        show(sys.stdout, (heading, "bold"), "")
+    _show_explanation(context, kernels)
+
+
+def _show_explanation(context: ExecutionContext, kernels: bool) -> None:
     lines: list[Part | list[Part]] = [("Instructions", "bold")]
+    guessed = context.interpreter.guesses.spans
     for instruction, text in listing(context.plan.program.body):
-        marked = (
-            instruction and instruction.blocks and instruction.span in context.interpreter.on_data
-        )
+        marked = instruction and instruction.blocks and instruction.span in guessed
         number = instruction.span.line if instruction else ""
         lines.append(
             [(f"{number:>5}  ", "blue"), text, (f"  # {ON_DATA}" if marked else "", "yellow")]
@@ -38,11 +50,9 @@ def show_explanation(context: ExecutionContext, kernels: bool) -> None:
         [record.predicted_peak_bytes for record in records],
         default=context.evaluator.budget.fixed_bytes,
     )
-    lines += [
-        "",
-        f"{counted(sum(record.runs for record in records), 'pass')}, {format_size(read_bytes)} to read, "
-        f"peak memory at most {format_size(peak_bytes)} of {format_size(context.options.memory_bytes)}",
-    ]
+    passes = counted(sum(record.runs for record in records), "pass")
+    peak = f"at most {format_size(peak_bytes)} of {format_size(context.options.memory_bytes)}"
+    lines += ["", f"{passes}, {format_size(read_bytes)} to read, peak memory {peak}"]
     show(sys.stdout, *lines)
 
 
@@ -53,16 +63,15 @@ def _pass_lines(record: PassRecord, kernels: bool) -> list[Part | list[Part]]:
         *[f"{record.runs:,} times"] * (record.runs > 1),
         *[ON_DATA] * record.repeats_on_data,
     ]
-    steps = [f"{counted(facts['kernel_ops'], 'op')} in kernels"] if facts["kernel_ops"] else []
-    steps += (
-        [f"{', '.join(dict.fromkeys(facts['numpy_ops']))} through NumPy"]
-        if facts["numpy_ops"]
-        else []
-    )
+    kernel_ops, numpy_ops = facts["kernel_ops"], ", ".join(dict.fromkeys(facts["numpy_ops"]))
+    steps = [f"{counted(kernel_ops, 'op')} in kernels"] * bool(kernel_ops)
+    steps += [f"{numpy_ops} through NumPy"] * bool(numpy_ops)
+    blocks = f"{facts['blocks']:,} of {list(facts['block'])} in a grid of {list(facts['grid'])}"
+    reads = ", ".join(record.reads) or "kept values"
     rows = {
-        "reads": f"{', '.join(record.reads) or 'kept values'}: {format_size(record.input_bytes)} from files",
+        "reads": f"{reads}: {format_size(record.input_bytes)} from files",
         "gives": ", ".join(record.gives),
-        "blocks": f"{facts['blocks']:,} of {list(facts['block'])} in a grid of {list(facts['grid'])}, on {counted(record.threads, 'thread')}",
+        "blocks": f"{blocks}, on {counted(record.threads, 'thread')}",
         "steps": "; ".join(steps),
         "spills": format_size(record.spilled_bytes) if record.spilled_bytes else "",
         "memory": f"peak at most {format_size(record.predicted_peak_bytes)}",

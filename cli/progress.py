@@ -4,88 +4,109 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from ..engine.runtime.events import Listener, PassRecord
+from ..engine.api import Result, Watcher
+from ..engine.errors import MatmillError
+from ..engine.runtime.events import PassRecord
 from ..engine.units import format_size
-from .terminal import lines_text, show
+from .errors import show_error
+from .terminal import harmless, lines_text, show, write
 
 FIRST_LOG_SECONDS = 5
 LONGEST_LOG_GAP_SECONDS = 300
+FIRST_BAR_SECONDS = 0.2
+BAR_GAP_SECONDS = 0.1
 
 
-class _Progress(Listener):
+class _Quiet(Watcher):
+    """Shows only what the program prints, and the files of `each:` that fail."""
+
+    def printed(self, text: str) -> None:
+        self.close()
+        safe = "\r".join(map(harmless, text.split("\r"))) if sys.stdout.isatty() else text
+        write(sys.stdout, safe)
+
+    def file_done(
+        self, file: Path, number: int, total: int, outcome: Result | MatmillError
+    ) -> None:
+        self.close()
+        if isinstance(outcome, MatmillError):
+            show(sys.stderr, [f"[{number}/{total}] {file} ", ("failed", "bold red")])
+            show_error(outcome)
+
+    def close(self) -> None:
+        """Take the bar off the screen."""
+
+
+class _Progress(_Quiet):
+    def __init__(self, first_seconds: float) -> None:
+        self.due = time.monotonic() + first_seconds
+
     def begin(self, record: PassRecord) -> None:
         self.record, self.started = record, time.monotonic()
 
-    def status(self, fraction: float) -> tuple[str, str]:
-        """What the pass is, and how fast it goes."""
-        record, seconds = self.record, time.monotonic() - self.started
-        turn = f", run {record.runs}" if record.runs > 1 else ""
+    def advance(self, fraction: float) -> None:
+        record, now = self.record, time.monotonic()
+        if now < self.due:
+            return
+        seconds = max(now - self.started, 1e-6)
+        turn = f", run {record.runs:,}" if record.runs > 1 else ""
         left = round(seconds * (1 - fraction) / fraction)
-        rate = (
-            f"{format_size(record.input_bytes * fraction / seconds)}/s, "
-            if record.input_bytes
-            else ""
-        )
-        return (
-            f"pass {record.number} ({lines_text(record.lines)}{turn})",
-            f"{rate}{left // 60}:{left % 60:02} left",
-        )
+        pace = f"{left // 60}:{left % 60:02} left"
+        if record.input_bytes:
+            pace = f"{format_size(record.input_bytes * fraction / seconds)}/s, {pace}"
+        what = f"pass {record.number} ({lines_text(record.lines)}{turn})"
+        self.due = now + self.draw(what, fraction, pace)
+
+    def end(self) -> None:
+        if sys.exception() is None:
+            self.advance(1.0)  # a loop of short passes reports nothing else
+
+    def draw(self, what: str, fraction: float, pace: str) -> float:
+        """Returns the seconds until the next drawing."""
+        raise NotImplementedError
+
+    def file_done(
+        self, file: Path, number: int, total: int, outcome: Result | MatmillError
+    ) -> None:
+        super().file_done(file, number, total, outcome)
+        if isinstance(outcome, Result):
+            places = [output["to"] for output in outcome.lineage["outputs"].values()]
+            wrote = places and not outcome.lineage["settings"]["head"]
+            done = f"wrote {', '.join(places)}" if wrote else "ran"
+            show(sys.stderr, [f"[{number}/{total}] {file}: ", (done, "green")])
 
 
 class _Log(_Progress):
     """Each gap is twice the last, so that a run of days leaves a short log."""
 
-    def __init__(self) -> None:
-        self.logged, self.gap_seconds = time.monotonic(), FIRST_LOG_SECONDS
+    gap_seconds = FIRST_LOG_SECONDS
 
-    def advance(self, fraction: float) -> None:
-        if time.monotonic() - self.logged > self.gap_seconds:
-            self.logged, self.gap_seconds = (
-                time.monotonic(),
-                min(2 * self.gap_seconds, LONGEST_LOG_GAP_SECONDS),
-            )
-            what, pace = self.status(fraction)
-            show(sys.stderr, f"{what}: {fraction:.0%}, {pace}")
+    def draw(self, what: str, fraction: float, pace: str) -> float:
+        show(sys.stderr, f"{what}: {fraction:.0%}, {pace}")
+        self.gap_seconds = min(2 * self.gap_seconds, LONGEST_LOG_GAP_SECONDS)
+        return self.gap_seconds
 
 
 class _Bar(_Progress):
-    """It appears with the first report, so a quick run draws nothing."""
+    bar: Any = None
 
-    def __init__(self) -> None:
-        self.bar: Any = None
-
-    def advance(self, fraction: float) -> None:
+    def draw(self, what: str, fraction: float, pace: str) -> float:
         if self.bar is None:
             from rich.console import Console
-            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+            from rich.progress import BarColumn, Progress, TaskProgressColumn
 
-            columns = (
-                TextColumn("{task.description}"),
-                BarColumn(),
-                TaskProgressColumn(),
-                TextColumn("{task.fields[pace]}"),
-            )
             self.bar = Progress(
-                *columns,
-                console=Console(stderr=True),
-                transient=True,
-                auto_refresh=False,
-                redirect_stdout=False,
-            )
-            self.bar.add_task("", total=1, pace="")
+                "{task.description}", BarColumn(), TaskProgressColumn(), "{task.fields[pace]}",
+                console=Console(stderr=True), transient=True, auto_refresh=False,
+                redirect_stdout=False, redirect_stderr=False,
+            )  # fmt: skip
+            self.task = self.bar.add_task(what, total=1, completed=fraction, pace=pace)
             self.bar.start()
-        what, pace = self.status(fraction)
-        self.bar.update(
-            self.bar.task_ids[0], description=what, completed=fraction, pace=pace, refresh=True
-        )
-
-    def printed(self, text: str) -> None:
-        self.close()
-        super().printed(text)
+        self.bar.update(self.task, description=what, completed=fraction, pace=pace, refresh=True)
+        return BAR_GAP_SECONDS
 
     def close(self) -> None:
         if self.bar is not None:
@@ -93,11 +114,7 @@ class _Bar(_Progress):
             self.bar = None
 
 
-@contextmanager
-def listener_for(quiet: bool) -> Iterator[Listener]:
-    listener = Listener() if quiet else _Bar() if sys.stderr.isatty() else _Log()
-    try:
-        yield listener
-    finally:
-        if isinstance(listener, _Bar):
-            listener.close()
+def watcher_for(quiet: bool) -> _Quiet:
+    if quiet:
+        return _Quiet()
+    return _Bar(FIRST_BAR_SECONDS) if sys.stderr.isatty() else _Log(FIRST_LOG_SECONDS)

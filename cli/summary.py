@@ -12,6 +12,10 @@ SLOWEST_SHOWN = 3
 
 
 def show_summary(result: Result) -> None:
+    if result.each:
+        seconds = sum(each.timing["seconds"] for each in result.each.values())
+        show(sys.stderr, (f"done in {seconds:.2f} s: {counted(len(result.each), 'file')}", "bold"))
+        return
     timing, outputs = result.timing, result.lineage["outputs"]
     head = result.lineage["settings"]["head"]
     width = max(map(len, outputs), default=0)

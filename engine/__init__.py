@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from .errors import MatmillError, PlanError, RunError
 
 if TYPE_CHECKING:
-    from .api import Result, run
+    from .api import FilesFailed, Result, run
 
-__all__ = ["MatmillError", "PlanError", "Result", "RunError", "run"]
+__all__ = ["FilesFailed", "MatmillError", "PlanError", "Result", "RunError", "run"]
 
 
 def __getattr__(name: str) -> Any:

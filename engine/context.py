@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import copy
-import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from ..formats.base import FormatError, Meter, Source, Stamp
+from ..formats.base import FormatError, Location, Meter, Source, Stamp
 from ..formats.outputs import Outputs, check_storage
-from ..formats.registry import open_source
+from ..formats.registry import joined, open_parts
 from ..formats.stamps import check_unchanged
-from .errors import MatmillError, PlanError, RunError, Span, suggest
+from .errors import MatmillError, PlanError, RunError, Span, reporting, suggest
 from .graph.build import window
 from .graph.node import Graph, Node, data
-from .language.interpreter import UNKNOWN, Interpreter
+from .language.guesses import require_known
+from .language.interpreter import Interpreter
 from .library.array import Array, as_node
 from .library.typed import as_dtype
-from .lineage import Step
 from .options import Options
 from .plan import Plan
 from .runtime.evaluator import Evaluator, NotKnown
@@ -30,21 +29,6 @@ from .schedule.sweep import Goal
 from .version import VERSION
 
 OUTPUT_FORMAT = 1
-RECURSION_LIMIT = 10_000  # enough for the stated limits on nesting, calls and pending nodes
-
-
-@contextmanager
-def reporting(kind: type[MatmillError], span: Span | None = None) -> Iterator[None]:
-    """Give errors about files, and those with no position yet, a place in the plan."""
-    try:
-        yield
-    except FormatError as error:
-        raise kind(error.message, hint=error.hint, span=span) from error
-    except MatmillError as error:
-        error.span = error.span or span
-        raise
-    except MemoryError:
-        raise RunError("the system ran out of memory", hint="try a lower `--memory`") from None
 
 
 class ExecutionContext:
@@ -67,8 +51,9 @@ class ExecutionContext:
         self.writes = options.head is None and not dry
         self.graph = Graph(plan.checks_overflow)
         self.sources: dict[str, Source] = {}
+        self.parts: dict[str, list[Location]] = {}  # of each source
         self.results: dict[str, Node] = {}
-        self.origins: dict[str, Step] = {}
+        self.ancestries: dict[str, int] = {}
         self.values: dict[str, np.ndarray] = {}
         self.started = time.time()
         self.seconds = self.commit_seconds = 0.0
@@ -81,21 +66,15 @@ class ExecutionContext:
 
     def execute(self) -> None:
         started = time.perf_counter()
-        sys.setrecursionlimit(max(RECURSION_LIMIT, sys.getrecursionlimit()))
         self._check_names()
         with ExitStack() as stack, reporting(RunError):
-            for name, (location, span) in self.plan.inputs.items():
+            for name, (location, decode, span) in self.plan.inputs.items():
                 if name not in self.arrays:
                     with reporting(RunError, span):
-                        self.sources[name] = open_source(location)
+                        parts = open_parts(location, decode)
+                        self.sources[name], self.parts[name] = joined(location, parts), list(parts)
                     stack.callback(self.sources[name].close)
-            first = next(iter(self.plan.outputs.values()), None)
-            with reporting(
-                PlanError, first.span if first and len(self.plan.outputs) == 1 else None
-            ):
-                outputs = stack.enter_context(
-                    Outputs([o.location for o in self.plan.outputs.values()], self.stamps)
-                )
+            outputs = stack.enter_context(self._open_outputs())
             inputs = [*self.sources.values(), *self.arrays.values()]
             self.evaluator = Evaluator(self.options, self.graph, inputs, self.listener, self.dry)
             self.interpreter = Interpreter(self.evaluator, self.listener.printed)
@@ -131,54 +110,51 @@ class ExecutionContext:
             name: output.span for name, output in self.plan.outputs.items()
         }
 
+    def _open_outputs(self) -> Outputs:
+        wanted = list(self.plan.outputs.values())
+        try:
+            return Outputs([output.location for output in wanted], self.stamps)
+        except FormatError:
+            for count, last in enumerate(wanted, 1):  # to point at the one at fault
+                with reporting(PlanError, last.span):
+                    Outputs([output.location for output in wanted[:count]], self.stamps)
+            raise
+
     def _bind_inputs(self) -> None:
-        scope = self.interpreter.globals
+        interpreter, lineage = self.interpreter, self.interpreter.lineage
         for name, value in self.plan.params.items():
-            numeric = isinstance(value, np.ndarray | np.generic)
-            value = Array(as_node(value)) if numeric else copy.deepcopy(value)
-            scope.bind(name, value, Step("parameter", name))
-        nodes = {
-            name: data(source, (self.plan.inputs[name].location.member, source.stamps))
-            for name, source in self.sources.items()
-        }
-        nodes |= {
-            name: data(array, ("given", name, self.started)) for name, array in self.arrays.items()
-        }
+            interpreter.bind(name, _own_copy(value), lineage.add("parameter", name))
+        nodes = {}
+        for name, source in self.sources.items():
+            location, decode, _ = self.plan.inputs[name]
+            nodes[name] = data(source, (location.member, decode, source.stamps))
+        for name, array in self.arrays.items():
+            nodes[name] = data(array, ("given", name, self.started))
         longest = max([node.shape[0] for node in nodes.values() if node.ndim], default=0)
         for name, node in nodes.items():
             self.evaluator.runner.names[node.digest] = name
             if self.options.head is not None and node.shape[:1] == (longest,):
-                node = window(
-                    node, (range(longest)[: self.options.head], *map(range, node.shape[1:]))
-                )
-            scope.bind(name, Array(node, c_order=name in self.sources), Step("input", name))
+                rows = range(longest)[: self.options.head]
+                node = window(node, (rows, *map(range, node.shape[1:])))
+            array = Array(node, c_order=name in self.sources)
+            interpreter.bind(name, array, lineage.add("input", name))
 
     def _collect_results(self) -> None:
         for name, span in self._wanted().items():
-            if name not in self.interpreter.globals.values:
-                raise PlanError(
-                    f"the output `{name}` has no value when the program ends", span=span
-                )
-            step = self.origins[name] = self.graph.step = self.interpreter.step = Step(
-                "output", name, span
-            )
-            self.graph.span = span
-            value = self.interpreter.lookup(name, span)
-            step.use(self.interpreter.changed.get(id(value)))
+            value, trace = self.interpreter.read(name, span)
             try:
-                with reporting(PlanError, span):
-                    self.results[name] = as_node(value)
-            except (ValueError, OverflowError) as error:
-                raise PlanError(
-                    f"the output `{name}` is not an array: {error}", span=span
-                ) from None
-            except (NotKnown, PlanError):
-                if not self.dry or (not self.interpreter.on_data and value is not UNKNOWN):
-                    raise
+                require_known([value])
+                self.results[name] = as_node(value)
+            except NotKnown:
                 continue
+            except (PlanError, ValueError, TypeError, OverflowError) as error:
+                reason = getattr(error, "message", error)
+                raise PlanError(
+                    f"the output `{name}` is not an array: {reason}", span=span
+                ) from None
+            self.ancestries[name] = trace.ancestry
             self.evaluator.runner.names.setdefault(self.results[name].digest, name)
-        self.interpreter.globals.values.clear()  # what no output needs is never computed
-        self.graph.step = None
+        self.interpreter.forget()
 
     def _compute_results(self, outputs: Outputs) -> None:
         wanted = {
@@ -196,11 +172,12 @@ class ExecutionContext:
             )
         goals = [Goal(self.results[name]) for name in self.returned]
         attributes = {"matmill_format": str(OUTPUT_FORMAT), "matmill_version": VERSION}
-        for name, (location, _, span) in wanted.items():
+        for name, (location, _, like, span) in wanted.items():
             node, storage = self.results[name], storages[name]
+            model = self.parts.get(like or "", ())
             with reporting(RunError, span):
                 sink = (
-                    outputs.create(location, node.shape, node.dtype, storage, attributes)
+                    outputs.create(location, node.shape, node.dtype, storage, attributes, model)
                     if self.writes
                     else _Nowhere(storage.chunks)
                 )
@@ -233,10 +210,24 @@ class _Nowhere:
         pass
 
 
+def _own_copy(value: Any) -> Any:
+    """A parameter as the program's own value, which it may change."""
+    if isinstance(value, np.ndarray | np.generic):
+        return Array(as_node(value))
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(_own_copy, value))
+    if isinstance(value, dict):
+        return {key: _own_copy(item) for key, item in value.items()}
+    return copy.copy(value)
+
+
 def _native(value: Any) -> np.ndarray:
     """Kernels need aligned elements in the machine's byte order."""
     if isinstance(value, np.ma.MaskedArray):
         raise PlanError("masked arrays are not supported", hint="pass `array.filled(np.nan)`")
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise PlanError(f"an input is not an array: {error}") from None
     array = np.require(array, as_dtype(array.dtype), "A")
     return array.copy() if any(stride % array.itemsize for stride in array.strides) else array

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, Self
+
+from ..formats.base import FormatError
+from ..formats.names import suggest as suggest
 
 
 class Span(NamedTuple):
@@ -35,6 +39,12 @@ class MatmillError(Exception):
         self.span = span
         self.label = label
         self.hint = hint
+        self.caller: Span | None = None  # the outermost call, if `span` is in a function
+
+    def detached(self) -> Self:
+        """Without the frames that hold a run's memory."""
+        self.__traceback__ = self.__cause__ = self.__context__ = None
+        return self
 
     def __str__(self) -> str:
         place = f"{self.span}: " if self.span else ""
@@ -50,14 +60,19 @@ class RunError(MatmillError):
     """The plan is sound, but its data, files or limits stopped the run."""
 
 
-def suggest(name: str, known: Iterable[str], prefix: str = "") -> str | None:
-    """A hint that names the nearest known name, or lists them all if they are few."""
-    import difflib
+@contextmanager
+def reporting(kind: type[MatmillError], span: Span | None = None) -> Iterator[None]:
+    """Give errors about files, and those with no position yet, a place in the plan."""
+    try:
+        yield
+    except FormatError as error:
+        raise kind(error.message, hint=error.hint, span=span) from error
+    except MatmillError as error:
+        error.span = error.span or span
+        raise
+    except MemoryError:
+        raise out_of_memory(span) from None
 
-    names = sorted(known)
-    folded = {candidate.lower(): candidate for candidate in reversed(names)}
-    if close := difflib.get_close_matches(name.lower(), folded, n=1):
-        return f"did you mean `{prefix}{folded[close[0]]}`?"
-    if 0 < len(names) <= 16:
-        return "known names are " + ", ".join(f"`{prefix}{known}`" for known in names)
-    return None
+
+def out_of_memory(span: Span | None) -> RunError:
+    return RunError("the system ran out of memory", span=span, hint="try a lower `--memory`")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from numbers import Integral
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -32,13 +34,16 @@ def make_options(
 ) -> Options:
     """Check what the user gave, and fill in the rest from the machine."""
     if mode not in get_args(Mode):
-        raise PlanError(f"unknown mode `{mode}`", hint=suggest(mode, get_args(Mode)))
+        raise PlanError(f"unknown mode `{mode}`", hint=suggest(str(mode), get_args(Mode)))
+    for name, count in (("threads", threads), ("head", head)):
+        if not isinstance(count, Integral | None):
+            raise PlanError(f"{name} must be a whole number, not {count!r}")
     if threads is not None and not 1 <= threads <= MOST_THREADS:
         raise PlanError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
     if head is not None and head < 1:
         raise PlanError(f"head must be 1 or more, not {head}")
-    if scratch is not None and not Path(scratch).is_dir():
-        raise PlanError(f"the scratch folder {scratch} does not exist")
+    if scratch is not None and not (os.path.isdir(scratch) and os.access(scratch, os.W_OK)):  # noqa: PTH112  (never raises)
+        raise PlanError(f"the scratch folder {scratch} does not exist, or cannot be written to")
     return Options(
         mode,
         threads or usable_cores(),

@@ -1,40 +1,44 @@
-"""Reads a plan: YAML 1.2, checked key by key, with the position of everything in it."""
+"""Reads a plan, and checks it key by key."""
 
 from __future__ import annotations
 
 import json
 import keyword
+import os
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import MappingNode, ScalarNode
 
-from ..formats.base import FormatError, Location, Storage
-from ..formats.registry import parse_location
-from .errors import PlanError, Span, suggest
-from .language.parser import Text, parse
+from ..formats.base import Location, Storage
+from ..formats.registry import find_files, parse_location
+from ..formats.storage import parse_compression
+from .document import Document, read_text
+from .errors import PlanError, RunError, Span, reporting, suggest
+from .language.parser import parse
 from .language.program import Program
-from .units import MIB, format_size
+from .language.syntax import Text
 
-MOST_PLAN_BYTES = MIB
-MOST_NESTING = 32
-MOST_VALUES = 200_000  # in one parameter, with aliases expanded
-KEYS = ("params", "inputs", "program", "outputs", "overflow")
+KEYS = ("params", "inputs", "each", "program", "outputs", "overflow")
+INPUT_KEYS = ("from", "each", "decode")
+OUTPUT_KEYS = ("to", "compression", "chunks", "like")
+FILE_FIELDS = ("file", "stem", "parent")
 
 
 class Input(NamedTuple):
     location: Location
-    span: Span | None
+    decode: bool
+    span: Span
 
 
 class Output(NamedTuple):
     location: Location
     storage: Storage
-    span: Span | None
+    like: str | None
+    span: Span
 
 
 class Plan(NamedTuple):
@@ -45,19 +49,32 @@ class Plan(NamedTuple):
     program: Program
     outputs: dict[str, Output]
     checks_overflow: bool
+    each: Path | None  # the file that this turn of `each:` is for
+    turns: tuple[Plan, ...] = ()  # what is run: one, or one for each file
 
 
-def read_text(path: Path, span: Span | None = None) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_PLAN_BYTES + 1)
-    except OSError as error:
-        raise PlanError(f"cannot read {path}: {error.strerror}", span=span) from None
-    except UnicodeDecodeError:
-        raise PlanError(
-            f"{path} is not UTF-8 text", span=span, hint="save it with the UTF-8 encoding"
-        ) from None
-    return text
+class Typed(str):
+    """A parameter's value as it was typed after `--set`."""
+
+
+def parse_setting(setting: str) -> tuple[str, Typed]:
+    name, equals, value = setting.partition("=")
+    if not equals:
+        raise PlanError(f"`--set {setting}` has no value", hint="write `--set name=value`")
+    return name.strip(), Typed(value)
+
+
+def as_plan(plan: Any, settings: Mapping[str, Any]) -> Plan:
+    """From a file's path, YAML text or a mapping. `settings` replace parameters."""
+    if isinstance(plan, Mapping):
+        params = plan.get("params")
+        settings = {**(params if isinstance(params, Mapping) else {}), **settings}
+        plan = _as_yaml(plan)
+    if isinstance(plan, str) and "\n" in plan:
+        return parse_plan(plan, "<plan>", Path(), settings)
+    if not isinstance(plan, str | os.PathLike):
+        raise PlanError(f"a plan is a path, YAML text or a mapping, not {type(plan).__name__}")
+    return load_plan(Path(plan), settings)
 
 
 def load_plan(path: Path, settings: Mapping[str, Any]) -> Plan:
@@ -65,264 +82,221 @@ def load_plan(path: Path, settings: Mapping[str, Any]) -> Plan:
 
 
 def parse_plan(text: str, file: str, folder: Path, settings: Mapping[str, Any]) -> Plan:
-    """`settings` replace parameters, and paths are relative to `folder`."""
-    return _Reader(text, file, folder).plan(settings)
+    """Paths are relative to `folder`."""
+    turns = _Reader(Document(text, file), folder, settings).plans()
+    return turns[0]._replace(turns=tuple(turns))
 
 
-def plan_from_mapping(plan: Mapping[str, Any], settings: Mapping[str, Any]) -> Plan:
-    """The mapping is checked as the YAML that spells it. Parameters pass through untouched."""
-    params = dict(plan.get("params") or {})
-    entries = {**plan, "params": dict.fromkeys(params)}
-    program = entries.pop("program", None)
-    text = "".join(
-        f"{key}: {json.dumps(value, default=str, ensure_ascii=False)}\n"
-        for key, value in entries.items()
-    )
-    if program is not None:
-        code = textwrap.indent(textwrap.dedent(str(program)), "  ")
-        text = (
-            f"program: {json.dumps(str(program))}\n"
-            if _names_file(str(program))
-            else f"program: |2\n{code}\n"
-        ) + text
-    return parse_plan(text, "<plan>", Path(), params | dict(settings))
+def _as_yaml(plan: Mapping[str, Any]) -> str:
+    """A mapping is checked as the YAML that spells it, less the values of its parameters."""
+
+    def path_text(value: Any) -> str:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        hint = "pass arrays as `run(plan, inputs={...})`"
+        raise PlanError(f"a plan cannot hold a value of type {type(value).__name__}", hint=hint)
+
+    lines = []
+    for key, value in sorted(plan.items(), key=lambda entry: entry[0] != "program"):
+        if key == "program" and isinstance(value, str) and not _names_file(value):
+            lines.append(f"program: |2\n{textwrap.indent(textwrap.dedent(value), '  ')}")
+            continue
+        value = dict.fromkeys(value) if key == "params" and isinstance(value, Mapping) else value
+        try:
+            lines.append(f"{key}: {json.dumps(value, default=path_text, ensure_ascii=False)}")
+        except (TypeError, ValueError) as error:
+            raise PlanError(f"`{key}` is not valid in a plan: {error}") from None
+    return "\n".join(lines) + "\n"
 
 
 def _names_file(program: str) -> bool:
-    return bool(re.fullmatch(r"[^\n=(]*\.py", program.strip(), re.IGNORECASE))
-
-
-def parse_setting(setting: str) -> tuple[str, Any]:
-    """`name=value`, with the value read as it would be in the plan."""
-    name, equals, value = setting.partition("=")
-    if not equals:
-        raise PlanError(f"`--set {setting}` has no value", hint="write `--set name=value`")
-    reader = _Reader(value, "--set", Path())
-    return name.strip(), "" if reader.root is None else reader.value(reader.root)
-
-
-def _check_size(text: str, file: str) -> None:
-    if len(text) > MOST_PLAN_BYTES:
-        raise PlanError(f"{file} is past the size limit of {format_size(MOST_PLAN_BYTES)}")
+    return bool(re.fullmatch(r"[^\n=#]*\.py", program.strip(), re.IGNORECASE))
 
 
 class _Reader:
-    def __init__(self, text: str, file: str, folder: Path) -> None:
-        _check_size(text, file)
-        self.file, self.folder, self.lines = file, folder, text.split("\n")
-        self.yaml: Any = YAML(typ="safe", pure=True)
-        self.yaml.max_depth = MOST_NESTING
-        self.values_left = MOST_VALUES
-        self.params: dict[str, Any] = {}
-        try:
-            self.root: Any = self.yaml.compose(text)
-        except (YAMLError, AssertionError) as error:
-            mark = getattr(error, "problem_mark", None)
-            problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-            if "Depth" in type(error).__name__:
-                problem = f"it is nested past the limit of {MOST_NESTING} levels"
-            hint = "indent with spaces, not tabs" if "'\\t'" in problem else None
-            raise PlanError(
-                f"{file} is not valid YAML: {problem}",
-                span=mark and self._at(mark, mark),
-                hint=hint,
-            ) from None
+    def __init__(self, document: Document, folder: Path, settings: Mapping[str, Any]) -> None:
+        self.document, self.folder, self.error = document, folder, document.error
+        self.top = document.fields(document.root, "the plan", KEYS)
+        if "program" not in self.top and "outputs" not in self.top:
+            raise PlanError(f"{document.file} has no `program` and no `outputs`")
+        self.params = {name: document.value(node) for name, node in self.section("params").items()}
+        for name, value in settings.items():
+            self.params[name] = self.setting(name, value)
+        self.inputs = self.places("inputs", INPUT_KEYS)
+        self.outputs = self.places("outputs", OUTPUT_KEYS)
+        self.fields = dict(self.params)  # that may stand in a path
+        for name in self.inputs.keys() & self.params.keys():
+            raise self.error(self.section("inputs")[name], f"`{name}` is a parameter and an input")
 
-    def _at(self, start: Any, end: Any) -> Span:
-        text = self.lines[min(start.line, len(self.lines) - 1)]
-        stop = end.column if end.line == start.line else len(text)
-        return Span(self.file, start.line + 1, start.column, max(stop, start.column + 1), text)
+    def setting(self, name: str, value: Any) -> Any:
+        """Text stays text where the plan has text, so that `--set run=007` keeps its zeros."""
+        if name not in self.params:
+            hint = suggest(name, self.params) or "declare it under `params:` in the plan"
+            raise PlanError(f"the plan has no parameter `{name}`", hint=hint)
+        if not isinstance(value, Typed):
+            return value
+        if isinstance(self.params[name], str) and not value.startswith(("'", '"')):
+            return str(value)
+        if not value.strip():
+            raise PlanError(f"`--set {name}=` has no value")
+        document = Document(str(value), f"--set {name}")
+        return document.value(document.root)
 
-    def span(self, node: Any) -> Span:
-        return self._at(node.start_mark, node.end_mark)
-
-    def value(self, node: Any, depth: int = 0) -> Any:
-        self.values_left -= 1
-        if depth > MOST_NESTING or self.values_left < 0:
-            raise PlanError(
-                f"values are past the limit of {MOST_NESTING} levels or {MOST_VALUES:,} items",
-                span=self.span(node),
-            )
-        if isinstance(node, SequenceNode):
-            return [self.value(item, depth + 1) for item in node.value]
-        if isinstance(node, MappingNode):
-            return {
-                key: self.value(item, depth + 1)
-                for key, (_, item) in self.mapping(node, "a value").items()
-            }
-        kind = str(node.tag).removeprefix("tag:yaml.org,2002:")
-        if kind in ("str", "timestamp", "value", "merge"):  # YAML 1.2 has only the first of these
-            return node.value
-        if kind not in ("int", "float", "bool", "null"):
-            raise PlanError(f"the tag `{node.tag}` is not supported", span=self.span(node))
-        try:
-            return self.yaml.constructor.construct_object(node)
-        except (ValueError, KeyError, IndexError):
-            raise PlanError(f"this is not a valid {kind}", span=self.span(node)) from None
-
-    def mapping(
-        self, node: Any, what: str, known: Sequence[str] | None = None
-    ) -> dict[str, tuple[Any, Any]]:
-        """Each key with its own node and its value's."""
-        if node is None or (isinstance(node, ScalarNode) and self.value(node) is None):
-            return {}
-        if not isinstance(node, MappingNode):
-            raise PlanError(
-                f"{what} must be a mapping of names to values",
-                span=self.span(node),
-                hint="write each as `name: value`, with a space after the colon",
-            )
-        entries: dict[str, tuple[Any, Any]] = {}
-        for key, item in node.value:
-            if not isinstance(key, ScalarNode):
-                raise PlanError(
-                    "a key must be a name",
-                    span=self.span(key),
-                    hint="put quotes around a path that starts with `{`",
-                )
-            if key.value in entries:
-                first = entries[key.value][0].start_mark.line + 1
-                raise PlanError(
-                    f"duplicate key `{key.value}`",
-                    span=self.span(key),
-                    label=f"first given on line {first}",
-                )
-            if known is not None and key.value not in known:
-                raise PlanError(
-                    f"unknown key `{key.value}` in {what}",
-                    span=self.span(key),
-                    hint=suggest(key.value, known),
-                )
-            entries[key.value] = key, item
-        return entries
-
-    def section(
-        self, top: dict[str, tuple[Any, Any]], name: str, read: Callable[[Any], Any]
-    ) -> dict[str, Any]:
-        entries = self.mapping(top.get(name, (None, None))[1], f"`{name}`")
+    def section(self, name: str) -> dict[str, Any]:
+        entries = self.document.entries(self.top.get(name), f"`{name}`")
         for variable, (key, _) in entries.items():
-            if (
-                not variable.isidentifier()
-                or keyword.iskeyword(variable)
-                or variable in ("np", "mm")
-            ):
-                raise PlanError(
-                    f"`{variable}` cannot be the name of a variable", span=self.span(key)
-                )
-            if name == "inputs" and variable in self.params:
-                raise PlanError(
-                    f"`{variable}` is both a parameter and an input", span=self.span(key)
-                )
-        return {variable: read(node) for variable, (_, node) in entries.items()}
+            if not variable.isidentifier() or keyword.iskeyword(variable):
+                hint = "use letters, digits and `_`, as in Python"
+                raise self.error(key, f"`{variable}` cannot be the name of a variable", hint)
+            if variable in ("np", "mm"):
+                raise self.error(key, f"`{variable}` is the name of a module")
+        return {variable: node for variable, (_, node) in entries.items()}
+
+    def places(self, section: str, keys: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """Each entry's options. A location that stands alone is given the first key."""
+        places = {}
+        for name, node in self.section(section).items():
+            many = isinstance(node, MappingNode)
+            places[name] = (
+                self.document.fields(node, f"`{name}`", keys) if many else {keys[0]: node}
+            )
+            if (keys[0] in places[name]) == ("each" in places[name]):
+                raise self.error(node, f"`{name}` needs one location, under `{keys[0]}:`")
+        return places
 
     def path_text(self, node: Any) -> str:
-        """With `{name}` replaced by a parameter's value, and doubled braces by single ones."""
-        if not isinstance(node, ScalarNode) or self.value(node) is None:
-            raise PlanError(
-                "a path is needed here", span=self.span(node), hint="write it like `data.h5:/name`"
-            )
+        """With `{name}` replaced by its value, and doubled braces by single ones."""
+        if not isinstance(node, ScalarNode) or self.document.value(node) is None:
+            raise self.error(node, "a path is needed here", "write it like `data.h5:/name`")
 
         def replace(found: re.Match[str]) -> str:
             name = found[1]
             if name is None:
                 return found[0][0]
-            if name not in self.params:
-                raise PlanError(
-                    f"`{{{name}}}` is not a parameter",
-                    span=self.span(node),
-                    hint=suggest(name, self.params),
-                )
+            if name not in self.fields:
+                for_each = f"`{{{name}}}` is given by `each:`" if name in FILE_FIELDS else None
+                hint = for_each or suggest(name, self.fields)
+                raise self.error(node, f"`{{{name}}}` is not a parameter", hint)
             try:
-                return format(self.params[name], found[2] or "")
-            except (ValueError, TypeError) as error:
-                raise PlanError(
-                    f"cannot format `{found[0]}`: {error}", span=self.span(node)
-                ) from None
+                return format(self.fields[name], found[2] or "")
+            except (ValueError, TypeError, OverflowError) as error:
+                raise self.error(node, f"cannot format `{found[0]}`: {error}") from None
 
-        return re.sub(
-            r"\{\{|\}\}|\{(\w+)(?::(\d{0,3}(?:\.\d{1,2})?[a-z]?))?\}", replace, node.value
-        )
+        field = r"\{\{|\}\}|\{(\w+)(?::(\d{0,3}(?:\.\d{1,2})?[a-z]?))?\}"
+        return re.sub(field, replace, node.value)
 
-    def place(
-        self, node: Any, key: str, others: Sequence[str]
-    ) -> tuple[Location, Span, dict[str, Any]]:
-        """A location, given alone or under `key` beside other options."""
-        options = {}
-        if isinstance(node, MappingNode):
-            options = {
-                name: item
-                for name, (_, item) in self.mapping(node, "this entry", [key, *others]).items()
-            }
-            if key not in options:
-                raise PlanError(f"`{key}:` is missing", span=self.span(node))
-            node = options.pop(key)
-        try:
-            return parse_location(self.path_text(node), self.folder), self.span(node), options
-        except FormatError as error:
-            raise PlanError(error.message, span=self.span(node), hint=error.hint) from None
+    def location(self, node: Any) -> Location:
+        with reporting(PlanError, self.document.span(node)):
+            return parse_location(self.path_text(node), self.folder)
 
-    def input(self, node: Any) -> Input:
-        location, span, _ = self.place(node, "from", [])
-        return Input(location, span)
+    def option(self, options: dict[str, Any], key: str, default: Any = None) -> Any:
+        return self.document.value(options[key]) if key in options else default
 
-    def output(self, node: Any) -> Output:
-        location, span, options = self.place(node, "to", ["compression", "chunks"])
-        chunks, compression = (
-            self.value(options[k]) if k in options else None for k in ("chunks", "compression")
-        )
+    def input(self, options: dict[str, Any], files: dict[Path, Path]) -> Input:
+        node = options.get("from") or options["each"]
+        path, member = self.location(node)
+        if type(decode := self.option(options, "decode", True)) is not bool:
+            raise self.error(options["decode"], "`decode` is `true` or `false`")
+        return Input(Location(files.get(path, path), member), decode, self.document.span(node))
+
+    def output(self, options: dict[str, Any]) -> Output:
+        chunks, like = self.option(options, "chunks"), self.option(options, "like")
         chunks = [chunks] if type(chunks) is int else chunks
-        if chunks is not None and not (
-            isinstance(chunks, list) and all(type(n) is int for n in chunks)
-        ):
-            raise PlanError(
-                "`chunks` must be a list of whole numbers",
-                span=self.span(options["chunks"]),
-                hint="write it like `[4096, -1]`",
-            )
-        return Output(
-            location,
-            Storage(chunks and tuple(chunks), None if compression is None else str(compression)),
-            span,
-        )
+        if chunks is not None and (type(chunks) is not list or {*map(type, chunks)} - {int}):
+            hint = "write it like `[4096, -1]`"
+            raise self.error(options["chunks"], "`chunks` must be a list of whole numbers", hint)
+        if like is not None and str(like) not in self.inputs:
+            hint = suggest(str(like), self.inputs)
+            raise self.error(options["like"], f"`like` must name an input, not `{like}`", hint)
+        compression = self.option(options, "compression")
+        if compression is not None:
+            with reporting(PlanError, self.document.span(options["compression"])):
+                parse_compression(compression := str(compression).lower())
+        storage = Storage(None if chunks is None else tuple(chunks), compression)
+        node = options["to"]
+        return Output(self.location(node), storage, like, self.document.span(node))
 
-    def program_text(self, node: Any) -> Text:
+    def program_text(self) -> Text:
+        node, document = self.top.get("program"), self.document
+        if node is None:
+            return Text("", document.file, 1, [])
         if not isinstance(node, ScalarNode):
-            raise PlanError(
-                "`program` must be text",
-                span=self.span(node),
-                hint="write `program: |` and indent the lines below it",
-            )
+            hint = "write `program: |` and indent the lines below it"
+            raise self.error(node, "`program` must be text", hint)
         if node.style != "|" and _names_file(node.value):
-            path = self.folder / self.path_text(node).strip()
-            code = read_text(path, self.span(node))
-            _check_size(code, str(path))
+            path = self.folder / os.path.expanduser(self.path_text(node).strip())  # noqa: PTH111
+            code = read_text(path, document.span(node))
             return Text(code, str(path), 1, code.split("\n"))
         first_line = node.start_mark.line + (2 if node.style in ("|", ">") else 1)
-        if node.style != "|" and node.end_mark.line > first_line and "\n" not in node.value.strip():
+        last_line = node.end_mark.line + (node.style not in ("|", ">"))
+        written = [line for line in document.lines[first_line - 1 : last_line] if line.strip()]
+        if node.style in (None, ">") and len(written) > len(node.value.strip().split("\n")):
             hint = "write `program: |`, which keeps the lines apart"
-            raise PlanError(
-                "YAML joins the lines of this program into one", span=self.span(node), hint=hint
-            )
-        return Text(node.value, self.file, first_line, self.lines)
+            raise self.error(node, "YAML joins the lines of this program", hint)
+        return Text(node.value, document.file, first_line, document.lines)
 
-    def plan(self, settings: Mapping[str, Any]) -> Plan:
-        top = self.mapping(self.root, "the plan", KEYS)
-        self.params = self.section(top, "params", self.value)
-        for name in settings:
-            if name not in self.params:
-                hint = suggest(name, self.params) or "declare it under `params:` in the plan"
-                raise PlanError(f"the plan has no parameter `{name}`", hint=hint)
-        self.params |= settings
-        if "program" not in top and "outputs" not in top:
-            raise PlanError(f"{self.file} has no `program` and no `outputs`")
-        text = (
-            self.program_text(top["program"][1]) if "program" in top else Text("", self.file, 1, [])
-        )
-        overflow = self.value(top["overflow"][1]) if "overflow" in top else "error"
+    def each_pattern(self) -> tuple[Path, Span] | None:
+        """The files to go through: named by an input, by its `each:`, or by a pattern."""
+        nodes = [options["each"] for options in self.inputs.values() if "each" in options]
+        patterns = {self.location(node).path: node for node in nodes}
+        if (node := self.top.get("each")) is not None:
+            text = self.path_text(node)
+            if options := self.inputs.get(text):
+                patterns[self.location(options.get("from") or options["each"]).path] = node
+            elif text.isidentifier():
+                hint = suggest(text, self.inputs) or "give a pattern, like `frames/*.h5`"
+                raise self.error(node, f"`{text}` is not an input", hint)
+            else:
+                with reporting(PlanError, self.document.span(node)):
+                    patterns[parse_location(f"{text}:/", self.folder).path] = node
+        if len(patterns) > 1:
+            hint = "name the other files with `{stem}`"
+            raise self.error([*patterns.values()][1], "`each` can follow only one pattern", hint)
+        return next(((path, self.document.span(node)) for path, node in patterns.items()), None)
+
+    def plans(self) -> list[Plan]:
+        text = self.program_text()
+        overflow = self.option(self.top, "overflow", "error")
         if overflow not in ("error", "wrap"):
-            raise PlanError("`overflow` is `error` or `wrap`", span=self.span(top["overflow"][1]))
-        inputs, outputs = (
-            self.section(top, "inputs", self.input),
-            self.section(top, "outputs", self.output),
+            raise self.error(self.top["overflow"], "`overflow` is `error` or `wrap`")
+        checks = overflow == "error"
+        plan = Plan(self.document.file, self.params, {}, text, parse(text), {}, checks, None)
+        if (each := self.each_pattern()) is None:
+            return [self.placed(plan, {})]
+        pattern, span = each
+        for name in self.params.keys() & FILE_FIELDS:
+            raise PlanError(
+                f"`each` gives `{{{name}}}`, so no parameter can have that name", span=span
+            )
+        with reporting(RunError, span):
+            files = find_files(pattern)
+        plans = []
+        for file in files:
+            self.fields |= {"file": file.absolute(), "stem": file.stem}
+            self.fields |= {"parent": file.absolute().parent.name}
+            plans.append(self.placed(plan._replace(each=file), {pattern: file}))
+        _check_apart(plans)
+        return plans
+
+    def placed(self, plan: Plan, files: dict[Path, Path]) -> Plan:
+        return plan._replace(
+            inputs={name: self.input(options, files) for name, options in self.inputs.items()},
+            outputs={name: self.output(options) for name, options in self.outputs.items()},
         )
-        return Plan(self.file, self.params, inputs, text, parse(text), outputs, overflow == "error")
+
+
+def _check_apart(plans: list[Plan]) -> None:
+    """No turn of `each:` may write what another one reads or writes."""
+    read = {os.path.realpath(i.location.path) for plan in plans for i in plan.inputs.values()}
+    writers: dict[tuple[str, str], Path | None] = {}
+    for plan in plans:
+        for location, _, _, span in plan.outputs.values():
+            path = os.path.realpath(location.path)
+            if path in read:
+                message = f"the output {location} lies inside a file that `each` reads"
+                raise PlanError(message, span=span, hint="write the outputs to another folder")
+            first = writers.setdefault((path, os.path.normpath(location.member)), plan.each)
+            if first != plan.each:
+                hint = "put `{stem}`, or the folder's name `{parent}`, in the output's path"
+                message = f"{first} and {plan.each} would both write {location}"
+                raise PlanError(message, span=span, hint=hint)

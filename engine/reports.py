@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import math
-import os
+import operator
 import platform
 import sys
 from collections import Counter, defaultdict
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
+from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from .context import ExecutionContext
-from .errors import RunError
-from .lineage import Step, ancestors
+from .lineage import Step
 from .machine import blas_name, cpu_features, peak_resident_bytes
 from .runtime.events import PassRecord
 from .version import VERSION
@@ -54,11 +50,13 @@ def _line_shares(record: PassRecord) -> dict[int, float]:
 def timing(context: ExecutionContext) -> dict[str, Any]:
     records = list(context.evaluator.runner.records.values())
     lines: dict[int, dict[str, Any]] = defaultdict(lambda: defaultdict(float))
-    for step in context.interpreter.steps.values():
-        assert step.span
-        entry = lines[step.span.line]
-        entry |= {"line": step.span.line, "text": step.name, "passes": [], "peak_bytes": 0}
-        entry["seconds"] += step.seconds
+    for step in context.interpreter.lineage.steps:
+        if step.kind == "statement" and step.span:
+            entry = lines[step.span.line]
+            text = max(step.name, entry.get("text", ""), key=len)
+            entry |= {"line": step.span.line, "text": text, "passes": [], "peak_bytes": 0}
+            entry["runs"] = max(step.runs, entry.get("runs", 0))
+            entry["seconds"] += step.seconds
     totals: dict[str, Any] = dict.fromkeys(
         (*_SPENT, "around_kernels_seconds", "read_bytes", "written_bytes"), 0
     )
@@ -74,6 +72,7 @@ def timing(context: ExecutionContext) -> dict[str, Any]:
                 for key, amount in (spent | {"seconds": record.seconds}).items():
                     entry[key] += round(amount * share) if key.endswith("bytes") else amount * share
     return {
+        "report": "matmill timing",
         "format": TIMING_FORMAT,
         "plan": context.plan.file,
         "seconds": context.seconds,
@@ -93,6 +92,7 @@ def timing(context: ExecutionContext) -> dict[str, Any]:
 def describe_pass(record: PassRecord) -> dict[str, Any]:
     """What is known of a pass before it runs."""
     plan = record.plan
+    numpy_ops = [step.name for step in plan.numpy_steps]
     return {
         "pass": record.number,
         "runs": record.runs,
@@ -103,8 +103,7 @@ def describe_pass(record: PassRecord) -> dict[str, Any]:
         "block": plan.block,
         "blocks": plan.block_count,
         "threads": record.threads,
-        "kernel_ops": sum(1 for _ in plan.computes)
-        - len(numpy_ops := [s.name for s in plan.numpy_steps]),
+        "kernel_ops": len(list(plan.computes)) - len(numpy_ops),
         "numpy_ops": numpy_ops,
         "input_bytes": record.input_bytes,
         "spilled_bytes": record.spilled_bytes,
@@ -118,8 +117,9 @@ def _array(shape: Any, dtype: Any, digest: bytes | None = None) -> dict[str, Any
 
 def lineage(context: ExecutionContext) -> dict[str, Any]:
     plan = context.plan
-    statements = [step for step in ancestors(context.origins.values()) if step.kind == "statement"]
-    statements.sort(key=lambda step: step.span or ())
+    among = context.interpreter.lineage.among
+    used = among(reduce(operator.or_, context.ancestries.values(), 0))
+    statements = sorted((s for s in used if s.kind == "statement"), key=lambda s: s.span or ())
     numbers = {step: number for number, step in enumerate(statements, 1)}
 
     def sorted_by_kind(steps: list[Step]) -> dict[str, Any]:
@@ -137,12 +137,15 @@ def lineage(context: ExecutionContext) -> dict[str, Any]:
         files = [stamp._asdict() for stamp in source.stamps]
         inputs[name] = _array(source.shape, source.dtype) | {
             "from": str(plan.inputs[name].location),
+            "decode": plan.inputs[name].decode,
             "files": files,
         }
     return {
+        "report": "matmill lineage",
         "format": LINEAGE_FORMAT,
         "started": datetime.fromtimestamp(context.started, UTC).isoformat(),
         "plan": plan.file,
+        "each": plan.each and str(plan.each),
         "program": plan.text.code,
         "parameters": plan.params,
         "inputs": inputs,
@@ -153,19 +156,15 @@ def lineage(context: ExecutionContext) -> dict[str, Any]:
                 "text": step.name,
                 "runs": step.runs,
                 "operations": sorted(step.operations - {"data"}),
-                "assigns": {
-                    name: _array(*array)
-                    for name, array in step.assigns.items()
-                    if name.isidentifier()
-                },
-                "uses": sorted_by_kind(list(step.uses)),
+                "assigns": {name: _array(*array) for name, array in step.assigns.items()},
+                "uses": sorted_by_kind(list(step.uses - {step})),
             }
             for step in statements
         ],
         "outputs": {
             name: _array(node.shape, node.dtype, node.digest)
             | {"to": str(plan.outputs[name].location) if name in plan.outputs else None}
-            | sorted_by_kind(ancestors([context.origins[name]]))
+            | sorted_by_kind(among(context.ancestries[name]))
             for name, node in context.results.items()
         },
         "settings": {
@@ -192,37 +191,3 @@ def versions() -> dict[str, str]:
     if h5py := sys.modules.get("h5py"):
         found["hdf5"] = h5py.version.hdf5_version
     return found
-
-
-def report_folder(context: ExecutionContext) -> Path | None:
-    """Beside the first output, and named after it."""
-    first = next(iter(context.plan.outputs.values()), None)
-    return first.location.path.with_suffix(".report") if first and context.writes else None
-
-
-def _json_safe(value: Any) -> Any:
-    """JSON has no NaN, no infinities and no arrays."""
-    if isinstance(value, dict):
-        return {str(key): _json_safe(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
-        return _json_safe(value.tolist())
-    if isinstance(value, list | tuple):
-        return [_json_safe(item) for item in value]
-    plain = isinstance(value, str | int | None) or (
-        isinstance(value, float) and math.isfinite(value)
-    )
-    return value if plain else str(value)
-
-
-def write_reports(folder: Path, records: dict[str, Any]) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, record in records.items():
-            staged = folder / f".{name}.{os.getpid()}"
-            staged.write_text(json.dumps(_json_safe(record), indent=1) + "\n")
-            staged.replace(folder / f"{name}.json")
-    except OSError as error:
-        hint = "the outputs are complete; choose another folder with `--report`"
-        raise RunError(
-            f"cannot write the reports to {folder}: {error.strerror}", hint=hint
-        ) from None

@@ -21,8 +21,7 @@ def parse_size(size: int | str) -> int:
 
 
 def format_size(count: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB", "PiB"):
-        if count < 1024 or unit == "PiB":
-            return f"{count:.{1 if count < 100 and unit != 'B' else 0}f} {unit}"
-        count /= 1024
-    raise AssertionError
+    units = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+    power = min(max(int(count).bit_length() - 1, 0) // 10, len(units) - 1)
+    count /= 1024**power
+    return f"{count:.{1 if power and count < 100 else 0}f} {units[power]}"

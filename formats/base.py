@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-import numpy as np
-
 if TYPE_CHECKING:
+    import numpy as np
+
     from .files import DurableFile
 
 Shape = tuple[int, ...]
@@ -149,7 +149,10 @@ class Draft(Protocol):
         dtype: np.dtype,
         storage: Storage,
         attributes: Mapping[str, str],
-    ) -> Sink: ...
+        like: Sequence[Location] = (),
+    ) -> Sink:
+        """`like` are the parts of an input whose dimensions, coordinates and units it takes."""
+        ...
 
     def finish(self) -> None:
         """Take in what the target holds now, bar the members created here, and close."""
@@ -161,8 +164,11 @@ class Draft(Protocol):
 class Format(Protocol):
     """One kind of file."""
 
-    def open(self, location: Location) -> dict[Location, Source]:
-        """The array at `location`, or each one that its member matches, in natural order."""
+    def open(self, location: Location, decode: bool = True) -> dict[Location, Source]:
+        """The array at `location`, or each one that its member matches, in natural order.
+
+        If `decode`, values read as the format's users see them, and otherwise as they are stored.
+        """
         ...
 
     def check_target(self, path: Path, members: Sequence[str]) -> None:

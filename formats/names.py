@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
-LISTED_NAMES = 12
+LISTED_NAMES = 16
 
 
 def is_pattern(name: str) -> bool:
@@ -21,17 +21,23 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
     return sorted((name for name in names if fnmatch.fnmatchcase(name, pattern)), key=natural_key)
 
 
-def suggest(name: str, known: Iterable[str], holder: str, prefix: str = "") -> str:
-    """A hint for a name that is not among those that `holder` has."""
+def suggest(name: str, known: Iterable[str], prefix: str = "", holder: str = "") -> str | None:
+    """A hint with the nearest known name, or else with a list of them.
+
+    A long list is only begun, and only if `holder` says whose it is.
+    """
     import difflib
 
-    known = sorted(known, key=natural_key)
-    if close := difflib.get_close_matches(name, known, n=1):
-        return f"did you mean `{prefix}{close[0]}`?"
-    if not known:
+    names = sorted(known, key=natural_key)
+    folded = {candidate.lower(): candidate for candidate in reversed(names)}
+    if close := difflib.get_close_matches(name.lower(), folded, n=1):
+        return f"did you mean `{prefix}{folded[close[0]]}`?"
+    listed = ", ".join(f"`{prefix}{item}`" for item in names[:LISTED_NAMES])
+    more = len(names) - LISTED_NAMES
+    if not holder:
+        return f"known names are {listed}" if names and more <= 0 else None
+    if not names:
         return f"{holder} is empty"
-    listed = ", ".join(f"`{prefix}{item}`" for item in known[:LISTED_NAMES])
-    more = len(known) - LISTED_NAMES
     return f"{holder} holds {listed}" + (f" and {more} more" if more > 0 else "")
 
 

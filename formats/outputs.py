@@ -134,6 +134,7 @@ class Outputs:
         dtype: Any,
         storage: Storage,
         attributes: Mapping[str, str],
+        like: Sequence[Location] = (),
     ) -> Sink:
         target, member = self._places[location]
         storage = check_storage(storage, shape, dtype)
@@ -142,7 +143,7 @@ class Outputs:
             self._clear(target.path.parent)
             target.file = staging.create_draft(target.path)
             target.draft = target.format.draft(target.file, target.path)
-        return target.draft.create(member, shape, np.dtype(dtype), storage, attributes)
+        return target.draft.create(member, shape, np.dtype(dtype), storage, attributes, like)
 
     def commit(self) -> None:
         """Make every file complete and durable, and only then rename any."""

@@ -55,10 +55,18 @@ def parse_location(text: str, folder: Path) -> Location:
     return Location(folder / file, text[split + 1 :])
 
 
-def open_source(location: Location) -> Source:
+def open_parts(location: Location, decode: bool) -> dict[Location, Source]:
     parts: dict[Location, Source] = {}
-    for path in _find_files(location.path.absolute()):
-        parts |= format_for(path).open(Location(path, location.member))
+    for path in find_files(location.path):
+        parts |= format_for(path).open(Location(path.absolute(), location.member), decode)
+    return parts
+
+
+def open_source(location: Location, decode: bool = True) -> Source:
+    return joined(location, open_parts(location, decode))
+
+
+def joined(location: Location, parts: dict[Location, Source]) -> Source:
     if (source := parts.get(Location(location.path.absolute(), location.member))) is not None:
         return source
     from .mosaic import join
@@ -66,7 +74,8 @@ def open_source(location: Location) -> Source:
     return join(parts)
 
 
-def _find_files(path: Path) -> list[Path]:
+def find_files(path: Path) -> list[Path]:
+    """The file itself, or those that it matches as a pattern, in natural order."""
     root = nearest_existing(path)  # what exists is no pattern, whatever characters it has
     if root == path:
         return [path]
@@ -80,4 +89,4 @@ def _find_files(path: Path) -> list[Path]:
         problem = f"no file matches {path}"
     with os_errors("read", path):
         known = [entry.name for entry in root.iterdir() if not entry.name.startswith(".")]
-    raise FormatError(problem, suggest(rest.parts[0], known, str(root)))
+    raise FormatError(problem, suggest(rest.parts[0], known, holder=str(root.absolute())))

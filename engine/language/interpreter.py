@@ -2,444 +2,455 @@
 
 from __future__ import annotations
 
-import builtins
 import inspect
-import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-from ...formats.base import FormatError
-from ..errors import MatmillError, PlanError, RunError, Span, suggest
+from ..errors import MatmillError, PlanError, RunError, Span
 from ..library.array import Array
-from ..lineage import Step
+from ..lineage import Lineage, Step, Trace
+from ..machine import resident_bytes
 from ..runtime.evaluator import Evaluator, NotKnown
+from ..units import format_size
 from . import python
-from .program import Block, Constant, Instruction, Operand, Register, Signature, Statement
+from .actions import ACTIONS, spread, unpack
+from .failures import MISTAKES, as_plan_error
+from .guesses import UNKNOWN, Guesses, check_known, stand_in
+from .limits import walkable
+from .members import Method
+from .program import (
+    Block,
+    Comprehension,
+    Constant,
+    Effects,
+    Instruction,
+    Operand,
+    Register,
+    Signature,
+    Statement,
+)
+from .scope import Scope, Variable
+from .syntax import MUTATORS
 
 MOST_CALL_DEPTH = 100
-
-
-class _Unknown:
-    """What a value is while a plan is explained, if it depends on data."""
-
-    def __getattr__(self, name: str) -> Any:
-        raise NotKnown
-
-    def _refuse(self, *_: Any) -> Any:
-        raise NotKnown
-
-    __bool__ = __index__ = __iter__ = __len__ = __format__ = __float__ = _refuse
-
-
-UNKNOWN = _Unknown()
-_TAKE_UNKNOWN = {
-    "store",
-    "discard",
-    "delete",
-    "return",
-    "collect",
-    "if",
-    "for",
-    "list",
-    "tuple",
-    "choose",
-}
+MEMORY_CHECK_SECONDS = 0.05
 
 
 class Jump(NamedTuple):
     op: str
     value: Any = None
+    ancestry: int = 0
 
 
-class Scope:
-    """`local_names` belong here even before they have a value."""
+class Function:
+    """A `def` or a `lambda`. Built-ins such as `map` can call it too."""
 
-    def __init__(self, parent: Scope | None = None, local_names: tuple[str, ...] = ()) -> None:
-        self.parent, self.local_names = parent, local_names
-        self.values: dict[str, Any] = {}
-        self.origins: dict[str, Step] = {}
-        self.registers: dict[int, Any] = {}
-        self.collected: list[Any] = []
+    def __init__(self, interpreter: Interpreter, definition: Instruction, *defaults: Any) -> None:
+        self.interpreter, self.closure = interpreter, interpreter.scope
+        self.signature: Signature = definition.detail
+        self.body = definition.blocks[0]
+        given = dict(zip(self.signature.defaults, defaults))
+        parameters: Any = self.signature.parameters
+        empty = inspect.Parameter.empty
+        self.binder = inspect.Signature(
+            [inspect.Parameter(*pair, default=given.get(pair[0], empty)) for pair in parameters]
+        )
 
-    def bind(self, name: str, value: Any, origin: Step) -> None:
-        self.values[name], self.origins[name] = value, origin
+    def __repr__(self) -> str:
+        return f"<function {self.signature.name}>"
 
-    def names(self) -> list[str]:
-        return [*self.values, *(self.parent.names() if self.parent else ())]
+    def __call__(self, /, *args: Any, **options: Any) -> Any:
+        return self.interpreter.enter(self, args, options, {})
 
 
 class Interpreter:
+    """`control` is the ancestry of the conditions that led to the running statement, and `trace`
+    gathers that of the running instruction's result.
+    """
+
     def __init__(self, evaluator: Evaluator, printed: Callable[[str], None]) -> None:
         self.evaluator, self.graph, self.printed = evaluator, evaluator.graph, printed
-        self.builtins = python.BUILTINS | {"print": self._print}
-        self.globals = self.scope = Scope()
-        self.steps: dict[tuple[Span | None, Span], Step] = {}  # by outermost call, and statement
-        self.step = Step("statement", "")
-        self.controls: list[tuple[Step, bool]] = []  # enclosing branches, and whether each loops
-        self.changed: dict[int, Step] = {}  # lists and dicts, by id
-        self.call_site: Span | None = None
-        self.depth = 0
-        self.on_data: set[Span] = set()  # branches and loops that explaining could not decide
-        self._clock = time.perf_counter()
+        self.lineage, self.guesses = Lineage(), Guesses(evaluator)
+        builtins = Scope(None)
+        for name, value in (python.BUILTINS | {"print": self._print}).items():
+            builtins.variables[name] = Variable(value, 0, None)
+        self.globals = self.scope = Scope(builtins)
+        self.step = self.lineage.add("output", "")
+        self.trace = Trace(self.step, 0)
+        self.control = self.depth = 0
+        self._steps: dict[int, Step] = {}  # by the statement's id
+        self._ancestries: list[int] = []  # of the running instruction's operands
+        self._clock = self._checked = time.perf_counter()
+        self._first_bytes = resident_bytes()
 
-    def run(self, block: Block) -> Any:
-        """A jump, the value of an expression's block, or None."""
+    def bind(self, name: str, value: Any, step: Step) -> None:
+        """Give the program an input or a parameter."""
+        self.globals.variables[name] = Variable(
+            value, _leftover(value, Trace(step, step.bit)), step
+        )
+
+    def read(self, name: str, span: Span | None) -> tuple[Any, Trace]:
+        """An output, once the program has ended. Arrays add to the trace as they are used."""
+        variable = self.globals.variables.get(name)
+        if variable is None:
+            raise PlanError(f"the output `{name}` has no value when the program ends", span=span)
+        self.graph.step = trace = Trace(self.lineage.add("output", name, span), variable.ancestry)
+        self.graph.span = span
+        self.lineage.read_within([variable.value], trace)
+        return variable.value, trace
+
+    def forget(self) -> None:
+        """Drop every value, so that what no output needs is never computed."""
+        self.globals.variables.clear()
+        self.lineage.changed.clear()
+        self.graph.step = None
+
+    def run(self, block: Block) -> Jump | None:
         for statement in block:
             if (outcome := self._statement(statement)) is not None:
                 return outcome
         return None
 
-    def _enter(self, step: Step) -> None:
+    def _switch(self, step: Step) -> None:
         now = time.perf_counter() - self.evaluator.runner.seconds
         self.step.seconds += now - self._clock
-        self._clock = now
-        self.step = self.graph.step = step
+        self._clock, self.step = now, step
+        if now - self._checked > MEMORY_CHECK_SECONDS:
+            self._checked = now
+            self._check_memory()
 
-    def _step_at(self, span: Span) -> Step:
-        key = self.call_site, span
-        if key not in self.steps:
-            self.steps[key] = Step("statement", span.text.strip(), span)
-        self.steps[key].runs += 1
-        return self.steps[key]
+    def _check_memory(self) -> None:
+        """Arrays are budgeted. Lists and strings can only be watched."""
+        limit_bytes = self.evaluator.budget.limit_bytes
+        if resident_bytes() - self._first_bytes > max(
+            limit_bytes, self.evaluator.budget.fixed_bytes
+        ):
+            raise RunError(
+                f"the program's values have outgrown the memory limit of {format_size(limit_bytes)}",
+                span=self.graph.span,
+                hint="keep large data in arrays rather than in lists",
+            )
 
-    def _statement(self, statement: Statement) -> Any:
+    def _statement(self, statement: Statement) -> Jump | None:
         outer = self.step
         if statement.span:
-            self._enter(self._step_at(statement.span))
-            self.step.use(self.controls[-1][0] if self.controls else None)
+            step = self._steps.get(id(statement))
+            if step is None:
+                step = self.lineage.add("statement", statement.text, statement.span)
+                self._steps[id(statement)] = step
+            step.runs += 1
+            self._switch(step)
         outcome = None
         for instruction in statement.instructions:
             if (outcome := self._execute(instruction)) is not None:
                 break
-        if statement.value is not None:
-            outcome = Jump("give", self._operand(statement.value))
         if statement.span:
-            if outcome and outcome.op == "return":
-                outer.use(self.step)
-            self._enter(outer)
-        return outcome
-
-    def _execute(self, instruction: Instruction) -> Jump | None:
-        values = [self._operand(operand) for operand in instruction.operands]
-        self.graph.span = instruction.span
-        try:
-            if (
-                self.evaluator.dry
-                and instruction.op not in _TAKE_UNKNOWN
-                and _holds_unknown(values)
-            ):
-                raise NotKnown
-            result = _HANDLERS[instruction.op](self, instruction, *values)
-        except NotKnown:
-            number = (
-                instruction.op == "call" and values[0] is float and isinstance(values[-1], Array)
-            )
-            result = values[-1] if number else UNKNOWN if instruction.result else None
-        except MatmillError as error:
-            error.span = error.span or instruction.span
-            raise
-        except FormatError as error:
-            raise RunError(error.message, hint=error.hint, span=instruction.span) from error
-        except KeyError as error:
-            raise PlanError(f"there is no key {error}", span=instruction.span) from error
-        except (
-            TypeError,
-            ValueError,
-            IndexError,
-            ArithmeticError,
-            RuntimeError,
-            StopIteration,
-        ) as error:
-            raise PlanError(_plain_message(error), span=instruction.span) from error
-        if instruction.result is None:
-            return result
-        self.scope.registers[instruction.result.number] = result
-        return None
-
-    def _operand(self, operand: Operand) -> Any:
-        if type(operand) is Register:
-            value = self.scope.registers.pop(operand.number)
-        elif type(operand) is Constant:
-            return operand.value
-        else:
-            value = self.lookup(*operand)  # type: ignore[misc]
-        if self.changed and isinstance(value, list | dict | set):
-            self.step.use(self.changed.get(id(value)))
-        return value
-
-    def lookup(self, name: str, span: Span | None) -> Any:
-        scope: Scope | None = self.scope
-        while scope:
-            if name in scope.values:
-                self.step.use(scope.origins[name])
-                return scope.values[name]
-            if name in scope.local_names:
-                hint = "a name that a function assigns is its own; pass the value in as an argument"
-                raise PlanError(f"`{name}` is used before it has a value", span=span, hint=hint)
-            scope = scope.parent
-        if name in self.builtins:
-            return self.builtins[name]
-        if hasattr(builtins, name):
-            raise PlanError(f"`{name}` is not supported in a program", span=span)
-        own = [known for known in self.scope.names() if not known.startswith("$")]
-        hint = suggest(name, [*own, *self.builtins]) or suggest(name, own)
-        raise PlanError(f"`{name}` is not defined", span=span, hint=hint)
-
-    def _print(self, *values: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
-        self.printed(sep.join(map(str, python.printable(values))) + end)
-
-    def _note_change(self, container: Any) -> None:
-        if isinstance(container, list | dict | set):
-            self.changed[id(container)] = self.step
-
-    def _truth(self, instruction: Instruction, value: Any) -> bool | None:
-        """None if it depends on data that is not being read."""
-        self.graph.span = instruction.span
-        try:
-            return bool(value)
-        except NotKnown:
-            self.on_data.add(instruction.span)
-            return None
-
-    def _controlled(self, block: Block, loops: bool, on_data: bool = False) -> Jump | None:
-        runner = self.evaluator.runner
-        before, runner.repeats_on_data = runner.repeats_on_data, runner.repeats_on_data or on_data
-        self.controls.append((self.step, loops))
-        outcome = self.run(block)
-        self.controls.pop()
-        runner.repeats_on_data = before
+            if self.lineage.changed:
+                self.lineage.sweep()
+            self._switch(outer)
         return outcome
 
     def _value_of(self, block: Block) -> Any:
-        return self.run(block).value
+        """An expression's value, which becomes part of the running instruction's."""
+        (statement,) = block
+        self._statement(statement)
+        value, ancestry = self._operand(statement.value or Constant(None))
+        self.trace.ancestry |= ancestry
+        return value
+
+    def _operand(self, operand: Operand) -> tuple[Any, int]:
+        if isinstance(operand, Register):
+            registers = self.scope.registers
+            return registers[operand.number] if operand.kept else registers.pop(operand.number)
+        if isinstance(operand, Constant):
+            return operand.value, 0
+        value, ancestry, step = self.scope.variables.get(operand.name) or self.scope.find(*operand)
+        if step:
+            self.step.uses.add(step)
+        return value, ancestry
+
+    def _execute(self, instruction: Instruction) -> Jump | None:
+        op, register, operands, detail, span, _ = instruction
+        graph, values, self._ancestries = self.graph, [], []
+        ancestry = self.control | self.step.bit
+        for operand in operands:
+            value, own = self._operand(operand)
+            values.append(value)
+            self._ancestries.append(own)
+            ancestry |= own
+        outer, outer_span = self.trace, graph.span
+        graph.step = self.trace = trace = Trace(self.step, ancestry)
+        graph.span = span
+        try:
+            if self.lineage.changed or op in _CHANGE_FIRST:
+                self._trace_containers(op, values)
+            if self.evaluator.dry:
+                check_known(instruction, values, bool(values) and type(values[0]) is Function)
+            if action := ACTIONS.get(op):
+                result = action(detail, *values)
+            else:
+                result = _HANDLERS[op](self, instruction, *values)
+        except NotKnown:
+            result = self._skip(instruction, values)
+        except MatmillError as error:
+            error.span = error.span or span
+            raise
+        except MISTAKES as error:
+            raise as_plan_error(error, span) from error
+        graph.step, self.trace, graph.span = outer, outer, outer_span
+        if register is None:
+            return result
+        self.scope.registers[register.number] = result, _leftover(result, trace)
+        return None
+
+    def _trace_containers(self, op: str, values: list[Any]) -> None:
+        first = values[0] if values else None
+        if op in _CHANGE_FIRST:
+            self.lineage.change(first, self.trace)
+        if op in ("member", "index", "put", "for", "if") and not isinstance(first, Array):
+            self.lineage.read(first, self.trace)
+        elif op == "call" and first is len:
+            self.lineage.read(values[-1], self.trace)
+        elif op not in _PASS_ON and type(first) is not Function:
+            self.lineage.read_within(values[op == "update" :], self.trace)
+
+    def _skip(self, instruction: Instruction, values: list[Any]) -> Any:
+        if instruction.op == "unpack":
+            for part in instruction.detail.parts:
+                self.scope.registers[part.number] = UNKNOWN, 0
+        elif isinstance(instruction.detail, Effects):
+            self.guesses.spans.add(instruction.span)
+            self._leave(instruction.detail, self.control)
+        return stand_in(instruction, values) if instruction.result else None
+
+    def _print(self, *values: Any, sep: Any = None, end: Any = None, flush: bool = False) -> None:
+        sep, end = " " if sep is None else sep, "\n" if end is None else end
+        self.printed(str.join(sep, map(str, walkable(values))) + end)
 
     def do_store(self, instruction: Instruction, value: Any) -> None:
-        self.scope.bind(instruction.detail, value, self.step)
-        if isinstance(value, Array):
+        self.scope.variables[instruction.detail] = Variable(value, self.trace.ancestry, self.step)
+        if isinstance(value, Array) and value.buffer.masked is None:  # or its shape needs a pass
             node = value.node
             self.step.assigns[instruction.detail] = node.shape, node.dtype, node.digest
 
-    def do_delete(self, instruction: Instruction, _value: Any) -> None:
-        self.scope.values.pop(instruction.detail, None)
+    def do_delete(self, instruction: Instruction) -> None:
+        if self.scope.variables.pop(instruction.detail, None) is None:
+            raise PlanError(f"`{instruction.detail}` is not defined")
 
-    def do_discard(self, _: Instruction, _value: Any) -> None:
-        pass
-
-    def do_apply(self, instruction: Instruction, *values: Any) -> Any:
-        return python.OPERATORS[instruction.detail](*values)
-
-    def do_update(self, instruction: Instruction, target: Any, value: Any) -> Any:
-        self._note_change(target)
-        return python.UPDATES[instruction.detail](target, value)
-
-    def do_member(self, instruction: Instruction, value: Any) -> Any:
-        if instruction.detail in python.MUTATORS:
-            self._note_change(value)
-        return python.member(value, instruction.detail)
-
-    def do_index(self, _: Instruction, value: Any, key: Any) -> Any:
-        if isinstance(value, type):
-            raise PlanError(f"the type `{value.__name__}` cannot be indexed")
-        return value[key]
-
-    def do_put(self, _: Instruction, target: Any, key: Any, value: Any) -> None:
-        self._note_change(target)
-        target[key] = (
-            python.items_of(value) if isinstance(target, list) and isinstance(key, slice) else value
-        )
-
-    def do_slice(self, _: Instruction, *bounds: Any) -> slice:
-        return slice(*bounds)
+    def do_unpack(self, instruction: Instruction, value: Any) -> None:
+        for part, item in zip(instruction.detail.parts, unpack(instruction.detail, value)):
+            self.scope.registers[part.number] = item, _leftover(item, self.trace)
 
     def do_call(self, instruction: Instruction, function: Any, *values: Any) -> Any:
-        return python.call(function, *_spread(instruction, values))
+        args, options = spread(instruction.detail, values)
+        marks = instruction.detail or [""] * len(values)
+        if type(function) is Function and not {"*", "**"} & {*marks}:
+            callee, *given = self._ancestries
+            self.trace.ancestry = self.control | self.step.bit | callee
+            names = [mark or name for mark, name in zip(marks, _positional(function, len(marks)))]
+            ancestries: dict[str, int] = {}
+            for name, ancestry in zip(names, given):
+                name = name if name in function.binder.parameters else "*"
+                ancestries[name] = ancestries.get(name, 0) | ancestry
+            self.trace.ancestry |= ancestries.pop("*", 0)
+            return self.enter(function, args, options, ancestries)
+        if type(function) is Method and function.name in MUTATORS:
+            self.lineage.change(function.owner, self.trace)
+        return python.call(function, *args, **options)
 
-    def do_list(self, instruction: Instruction, *values: Any) -> list[Any]:
-        return _spread(instruction, values)[0]
+    def do_function(self, instruction: Instruction, *defaults: Any) -> Function:
+        return Function(self, instruction, *defaults)
 
-    def do_tuple(self, instruction: Instruction, *values: Any) -> tuple[Any, ...]:
-        return tuple(_spread(instruction, values)[0])
+    def enter(
+        self,
+        function: Function,
+        args: Sequence[Any],
+        options: dict[str, Any],
+        ancestries: dict[str, int],
+    ) -> Any:
+        if self.depth >= MOST_CALL_DEPTH:
+            raise PlanError(f"calls are nested past the limit of {MOST_CALL_DEPTH}")
+        try:
+            bound = function.binder.bind(*args, **options)
+        except TypeError as error:
+            raise PlanError(f"cannot call `{function.signature}`: {error}") from None
+        bound.apply_defaults()
+        scope = Scope(function.closure, function.signature.local_names)
+        for name, value in bound.arguments.items():
+            scope.variables[name] = Variable(value, ancestries.get(name, 0), self.step)
+        outer, caller = (self.scope, self.control, self.depth), self.graph.span
+        self.scope, self.control, self.depth = scope, self.trace.ancestry, self.depth + 1
+        try:
+            outcome = self.run(function.body) or Jump("return", None, self.control)
+        except MatmillError as error:
+            error.caller = caller
+            raise
+        self.scope, self.control, self.depth = outer
+        self.trace.ancestry |= outcome.ancestry
+        return outcome.value
 
-    def do_set(self, instruction: Instruction, *values: Any) -> set[Any]:
-        return set(_spread(instruction, values)[0])
-
-    def do_dict(self, _: Instruction, *values: Any) -> dict[Any, Any]:
-        return dict(zip(values[::2], values[1::2]))
-
-    def do_join(self, _: Instruction, *parts: str) -> str:
-        return python.limited("".join(parts))
-
-    def do_format(self, instruction: Instruction, value: Any, spec: str | None) -> str:
-        convert = {"r": repr, "s": str, "a": ascii}.get(instruction.detail)
-        return python.formatted(convert(python.printable(value)) if convert else value, spec or "")
-
-    def do_unpack(self, instruction: Instruction, value: Any) -> Any:
-        count, star = instruction.detail
-        items = (
-            python.items_of(value) if star is not None else list(itertools.islice(value, count + 1))
-        )
-        if star is not None and len(items) >= count - 1:
-            end = len(items) - (count - 1 - star)
-            items[star:end] = [items[star:end]]
-        if len(items) != count:
-            found = (
-                len(value)
-                if hasattr(value, "__len__")
-                else "more"
-                if len(items) > count
-                else len(items)
-            )
-            raise PlanError(f"cannot unpack {found} values into {count} names")
-        return iter(items)
-
-    def do_next(self, _: Instruction, items: Any) -> Any:
-        return next(items)
-
-    def do_import(self, instruction: Instruction) -> Any:
-        if instruction.detail not in python.MODULES:
-            raise PlanError(
-                f"importing `{instruction.detail}` is not supported",
-                hint="a program can import `numpy` and `math`",
-            )
-        return python.MODULES[instruction.detail]
-
-    def do_and(self, instruction: Instruction, left: Any) -> Any:
-        return self._value_of(instruction.blocks[0]) if left else left
-
-    def do_or(self, instruction: Instruction, left: Any) -> Any:
-        return left or self._value_of(instruction.blocks[0])
-
-    def do_choose(self, instruction: Instruction, condition: Any) -> Any:
-        return self._value_of(instruction.blocks[self._truth(instruction, condition) is False])
-
-    def do_if(self, instruction: Instruction, condition: Any) -> Jump | None:
-        truth = self._truth(instruction, condition)
-        return self._controlled(instruction.blocks[truth is False], False, truth is None)
-
-    def do_while(self, instruction: Instruction) -> Jump | None:
-        test, body, orelse = instruction.blocks
-        while (truth := self._truth(instruction, self._value_of(test))) is not False:
-            outcome = self._controlled(body, True, truth is None)
-            if outcome and outcome.op != "continue":
-                return outcome if outcome.op == "return" else None
-            if truth is None:
-                return self._once_more(instruction)
-        return self._controlled(orelse, False)
-
-    def _once_more(self, instruction: Instruction) -> None:
-        """Explaining shows one turn of a loop on data, with the passes that its test then needs."""
-        runner = self.evaluator.runner
-        before, runner.repeats_on_data = runner.repeats_on_data, True
-        self._truth(instruction, self._value_of(instruction.blocks[0]))
-        runner.repeats_on_data = before
-
-    def do_for(self, instruction: Instruction, items: Any) -> Jump | None:
-        body, orelse = instruction.blocks
-        if items is UNKNOWN:
-            self.on_data.add(instruction.span)
-        for item in [UNKNOWN] if items is UNKNOWN else items:
-            self.scope.registers[instruction.detail.number] = item
-            outcome = self._controlled(body, True, items is UNKNOWN)
-            if outcome and outcome.op != "continue":
-                return outcome if outcome.op == "return" else None
-        return self._controlled(orelse, False)
+    def do_return(self, _: Instruction, value: Any) -> Jump:
+        return Jump("return", value, self.trace.ancestry)
 
     def do_break(self, instruction: Instruction) -> Jump:
-        next(step for step, loops in reversed(self.controls) if loops).use(self.step)
         return Jump(instruction.op)
 
     do_continue = do_break
 
-    def do_return(self, _: Instruction, value: Any) -> Jump:
-        return Jump("return", value)
+    def do_and(self, instruction: Instruction, value: Any) -> Any:
+        for block in instruction.blocks:
+            if bool(value) == (instruction.op == "or"):
+                break
+            value = self._value_of(block)
+        return value
+
+    do_or = do_and
 
     def do_assert(self, instruction: Instruction, condition: Any) -> None:
-        if not condition:
-            reason = f": {self._value_of(instruction.blocks[0])}" if instruction.blocks else ""
-            raise RunError(f"assertion failed{reason}")
+        if not condition and not self.guesses.spans:
+            reasons = [str(walkable(self._value_of(block))) for block in instruction.blocks]
+            raise RunError(": ".join(["assertion failed", *reasons]))
 
     def do_raise(self, instruction: Instruction, *values: Any) -> None:
-        if not self.evaluator.runner.repeats_on_data:
-            raise RunError(f"{instruction.detail}: {' '.join(map(str, python.printable(values)))}")
+        if not self.guesses.spans:
+            raise RunError(": ".join([instruction.detail, *map(str, walkable(values))]))
 
-    def do_comprehension(self, instruction: Instruction) -> Any:
-        outer = self.scope
-        inner = self.scope = Scope(outer)
-        self.run(instruction.blocks[0])
-        self.scope = outer
-        return getattr(builtins, instruction.detail)(inner.collected)
+    def do_choose(self, instruction: Instruction, condition: Any) -> Any:
+        return self._branch(instruction, condition, self._value_of)
 
-    def do_collect(self, _: Instruction, value: Any) -> None:
-        self.scope.collected.append(value)
-        python.limited(self.scope.collected)
+    def do_if(self, instruction: Instruction, condition: Any) -> Jump | None:
+        outer, guesses = self.control, self.guesses.count
+        outcome = self._branch(instruction, condition, self._controlled)
+        if self.guesses.count > guesses and instruction.detail.jumps - {"continue"}:
+            self.guesses.exits += 1
+        self._leave(instruction.detail, outer)
+        return outcome
 
-    def do_function(self, instruction: Instruction, *values: Any) -> Callable[..., Any]:
-        signature: Signature = instruction.detail
-        defaults = dict(zip(signature.defaults, values))
-        kinds: Any = type(inspect.Parameter.VAR_KEYWORD)
-        binder = inspect.Signature(
-            [
-                inspect.Parameter(
-                    name, kinds(kind), default=defaults.get(name, inspect.Parameter.empty)
-                )
-                for name, kind in signature.parameters
-            ]
-        )
-        closure = self.scope
+    def _branch(self, instruction: Instruction, condition: Any, run: Callable[[Block], Any]) -> Any:
+        if (truth := _truth(condition)) is not None:
+            return run(instruction.blocks[not truth])
+        with self.guesses.branch(instruction.span) as truth:
+            return run(instruction.blocks[not truth])
 
-        def function(*args: Any, **options: Any) -> Any:
-            try:
-                bound = binder.bind(*args, **options)
-            except TypeError as error:
-                raise PlanError(f"cannot call `{signature}`: {error}") from None
-            bound.apply_defaults()
-            return self._call(instruction, Scope(closure, signature.local_names), bound.arguments)
+    def _controlled(self, block: Block) -> Jump | None:
+        self.control |= self.trace.ancestry
+        return self.run(block)
 
-        return function
+    def _leave(self, effects: Effects, outer_control: int) -> None:
+        """What a branch or a loop could have changed depends on it, even if it did not."""
+        for name in effects.assigns | effects.changes:
+            holder = self.scope if name in effects.assigns else self.scope.holder(name)
+            if (known := holder.variables.get(name)) and known.step:
+                ancestry = known.ancestry | self.control
+                holder.variables[name] = Variable(known.value, ancestry, known.step)
+            elif self.guesses.spans and name in effects.assigns:
+                holder.variables[name] = Variable(UNKNOWN, 0, self.step)
+        if not effects.jumps:  # or else what follows depends on it too
+            self.control = outer_control
 
-    def _call(self, definition: Instruction, scope: Scope, arguments: dict[str, Any]) -> Any:
-        if self.depth >= MOST_CALL_DEPTH:
-            raise PlanError(f"calls are nested past the limit of {MOST_CALL_DEPTH}")
-        outer = self.scope, self.call_site, self.graph.span
-        self.call_site = self.call_site or self.graph.span
-        entry = self._step_at(definition.span)
-        for used in list(self.step.uses):
-            entry.use(used)
-        for name, value in arguments.items():
-            scope.bind(name, value, entry)
-        self.scope, self.depth = scope, self.depth + 1
-        outcome = self.run(definition.blocks[0])
-        self.scope, self.call_site, self.graph.span = outer
-        self.depth -= 1
-        return outcome.value if outcome else None
+    def do_while(self, instruction: Instruction) -> Jump | None:
+        def turns() -> Iterator[bool]:
+            while (truth := _truth(self._value_of(instruction.blocks[0]))) is not False:
+                yield truth is None
 
+        return self._loop(instruction, turns(), instruction.blocks[0])
 
-_HANDLERS = {
-    name[3:]: method for name, method in vars(Interpreter).items() if name.startswith("do_")
-}
+    def do_for(self, instruction: Instruction, items: Any) -> Jump | None:
+        def turns() -> Iterator[bool]:
+            for item in [UNKNOWN] if items is UNKNOWN else items:
+                self._fill(instruction.detail.item, item)
+                yield items is UNKNOWN
 
+        return self._loop(instruction, turns(), None)
 
-def _spread(instruction: Instruction, values: tuple[Any, ...]) -> tuple[list[Any], dict[str, Any]]:
-    if instruction.detail is None:
-        return list(values), {}
-    args, options = [], {}
-    for mark, value in zip(instruction.detail, values):
-        if mark in ("", "*"):
-            args = python.limited(args + (python.items_of(value) if mark else [value]))
+    def _fill(self, register: Register, item: Any) -> None:
+        self.scope.registers[register.number] = item, _leftover(item, self.trace)
+
+    def _loop(
+        self, instruction: Instruction, turns: Iterator[bool], test: Block | None
+    ) -> Jump | None:
+        """Each turn says whether it is a guess, which makes it the last."""
+        *_, body, orelse = instruction.blocks
+        outer, guesses, outcome = self.control, self.guesses, None
+        for guessed in turns:
+            runs, count, exits = guesses.runs(), guesses.count, guesses.exits
+            outcome = self._controlled(body)
+            jumped = outcome is not None and outcome.op != "continue"
+            if guessed or guesses.exits > exits or (test and guesses.count > count):
+                if test and not jumped:  # the next test may need passes of its own
+                    _truth(self._value_of(test))
+                guesses.note(instruction.span, runs)
+                guesses.exits = exits + bool(instruction.detail.jumps)
+            elif not jumped:
+                continue
+            outcome = outcome if outcome and outcome.op == "return" else None
+            break
         else:
-            options = dict(**options, **(value if mark == "**" else {mark: value}))
-    return args, options
+            outcome = self._controlled(orelse)
+        self._leave(instruction.detail, outer)
+        return outcome
+
+    def do_comprehension(self, instruction: Instruction, items: Any) -> Any:
+        detail: Comprehension = instruction.detail
+        scope = Scope(self.scope, detail.local_names)
+        elements = self._clauses(scope, detail.clauses, instruction.blocks, iter(items))
+        if detail.kind == "generator":
+            return elements
+        return python.call(python.BUILTINS[detail.kind], elements)
+
+    def _clauses(
+        self,
+        scope: Scope,
+        clauses: Sequence[Register | None],
+        blocks: Sequence[Block],
+        first: Iterator[Any] | None = None,
+    ) -> Iterator[Any]:
+        within = partial(self._within, scope)
+        if not clauses:
+            yield within(self._value_of, blocks[0])
+        elif clauses[0] is None:
+            if within(self._value_of, blocks[0]):
+                yield from self._clauses(scope, clauses[1:], blocks[1:])
+        else:
+            for item in within(self._value_of, blocks[0]) if first is None else first:
+                within(self._fill, clauses[0], item)
+                within(self.run, blocks[1])
+                self._switch(self.step)
+                yield from self._clauses(scope, clauses[1:], blocks[2:])
+
+    def _within(self, scope: Scope, function: Callable[..., Any], *args: Any) -> Any:
+        outer, self.scope = self.scope, scope
+        result = function(*args)
+        self.scope = outer
+        return result
 
 
-def _holds_unknown(values: Any) -> bool:
-    inner = [item for value in values if isinstance(value, list | tuple) for item in value]
-    return any(value is UNKNOWN for value in (*values, *inner))
+_HANDLERS = {name[3:]: method for name, method in vars(Interpreter).items() if name[:3] == "do_"}
+_CHANGE_FIRST = {"update", "put", "remove"}
+_PASS_ON = {"store", "copy", "discard", "return", "list", "tuple", "dict", "function"}
 
 
-def _plain_message(error: Exception) -> str:
-    """Python's own words, without the names of our classes."""
-    text = str(error) or type(error).__name__
-    return (
-        text.replace("'Array'", "'array'").replace("Array", "array") if "'Array'" in text else text
-    )
+def _positional(function: Function, count: int) -> list[str]:
+    """The parameters that take a call's first arguments, and `*` past them."""
+    most = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return [name for name, kind in function.signature.parameters if kind <= most] + ["*"] * count
+
+
+def _truth(value: Any) -> bool | None:
+    """None if it depends on data that is not being read."""
+    try:
+        return bool(value)
+    except NotKnown:
+        return None
+
+
+def _leftover(value: Any, trace: Trace) -> int:
+    """The part of a result's ancestry that it does not carry itself, as an array does."""
+    if type(value) is not Array:
+        return trace.ancestry
+    if value.buffer.writer is None and not value.lenses:
+        value.buffer.writer = Trace(trace.step, trace.ancestry)
+    writer = value.buffer.writer
+    return trace.ancestry & ~writer.ancestry if writer else trace.ancestry

@@ -1,17 +1,18 @@
-"""Compiles a program's text to instructions. Python's `ast` reads it; nothing here runs it."""
+"""Compiles a program's syntax tree to instructions, and refuses what has none."""
 
 from __future__ import annotations
 
 import ast
 import inspect
 import itertools
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from ..errors import PlanError, Span
 from .program import (
     Block,
+    Comprehension,
     Constant,
     Instruction,
     Name,
@@ -20,141 +21,87 @@ from .program import (
     Register,
     Signature,
     Statement,
+    Unpacking,
 )
+from .syntax import MOST_NESTING, Text, effects, too_deep
 
-MOST_NESTING = 200
 _REFUSED = {
-    ast.ClassDef: "`class`", ast.Try: "`try`", ast.With: "`with`", ast.Global: "`global`",
-    ast.Nonlocal: "`nonlocal`", ast.Yield: "`yield`", ast.YieldFrom: "`yield from`",
-    ast.Await: "`await`", ast.AsyncFunctionDef: "`async def`", ast.NamedExpr: "`:=`",
-    ast.Match: "`match`", ast.Starred: "`*` in this place",
-    ast.GeneratorExp: "a generator that is not a function's argument",
+    ast.ClassDef: "`class`", ast.Try: "`try`", ast.TryStar: "`try`", ast.With: "`with`",
+    ast.Global: "`global`", ast.Nonlocal: "`nonlocal`", ast.Yield: "`yield`",
+    ast.YieldFrom: "`yield from`", ast.Await: "`await`", ast.AsyncFunctionDef: "`async def`",
+    ast.NamedExpr: "`:=`", ast.Match: "`match`", ast.Starred: "`*` in this place",
+    ast.Attribute: "changing an attribute", ast.Raise: "this form of `raise`",
+}  # fmt: skip
+_COMPREHENSIONS = {
+    ast.ListComp: "list", ast.SetComp: "set", ast.DictComp: "dict", ast.GeneratorExp: "generator",
 }  # fmt: skip
 
 
-class Text(NamedTuple):
-    """A program's text and where it stands: its first line's number, and the file's own lines."""
-
-    code: str
-    file: str
-    first_line: int
-    file_lines: Sequence[str]
-
-    def span(self, line: int, column: int, end_column: int | None) -> Span:
-        """Columns count bytes of the program's line. In a plan, that line is indented."""
-        lines = self.code.split("\n", line)
-        own = lines[min(line, len(lines)) - 1]
-        number = self.first_line + line - 1
-        shown = self.file_lines[number - 1] if number <= len(self.file_lines) else ""
-        if (shift := shown.rfind(own)) < 0:  # folded or escaped in YAML
-            shown, shift = own, 0
-        start, end = (len(own.encode()[:at].decode(errors="ignore")) for at in (column, end_column))
-        return Span(self.file, number, start + shift, max(end, start + 1) + shift, shown)
-
-
 def parse(text: Text) -> Program:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text.code)
-    except SyntaxError as error:
-        end = (
-            error.end_offset - 1 if error.end_offset and error.end_lineno == error.lineno else None
-        )
-        span = text.span(error.lineno or 1, (error.offset or 1) - 1, end)
-        raise PlanError(f"the program is not valid Python: {error.msg}", span=span) from None
-    except ValueError as error:
-        raise PlanError(f"the program is not valid Python: {error}") from None
-    except (RecursionError, MemoryError):
-        raise PlanError(f"the program is nested past the limit of {MOST_NESTING} levels") from None
-    return Program(_Compiler(text).block(tree.body), _assigned(tree.body))
+    tree = text.tree()
+    return Program(_Compiler(text).block(tree), effects(*tree).assigns)
 
 
-def _assigned(nodes: Sequence[ast.AST]) -> tuple[str, ...]:
-    """The names that these statements bind in their own scope."""
-    names, stack = set(), list(nodes)
-    while stack:
-        match node := stack.pop():
-            case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.FunctionDef(name=name):
-                names.add(name)
-            case ast.alias():
-                names.add(node.asname or node.name.partition(".")[0])
-            case ast.Lambda() | ast.comprehension():
-                pass
-            case _:
-                stack += ast.iter_child_nodes(node)
-    return tuple(sorted(names))
+def _kind(node: ast.AST) -> str:
+    return type(node).__name__.lower()
+
+
+def _pair_up(targets: list[ast.expr], values: list[ast.expr]) -> bool:
+    starred = any(isinstance(node, ast.Starred) for node in (*targets, *values))
+    return len(targets) == len(values) and not starred
 
 
 class _Compiler:
     def __init__(self, text: Text) -> None:
-        self.text = text
-        self.lines = text.code.split("\n")
-        self.numbers = itertools.count(1)
+        self.text, self.span = text, text.span_of
+        self.registers = map(Register, itertools.count(1))
         self.out: list[Instruction] = []
         self.depth = 0
-        self.in_loop = self.in_function = False
-
-    def span(self, node: Any) -> Span:
-        line = Text(
-            self.lines[node.lineno - 1],
-            self.text.file,
-            self.text.first_line + node.lineno - 1,
-            self.text.file_lines,
-        )
-        return line.span(
-            1, node.col_offset, node.end_col_offset if node.end_lineno == node.lineno else None
-        )
+        self.jumps: set[str] = set()  # that are allowed here
 
     def refuse(self, node: ast.AST, what: str | None = None, hint: str | None = None) -> PlanError:
         what = what or _REFUSED.get(type(node), f"`{type(node).__name__}`")
         return PlanError(f"{what} is not supported in a program", span=self.span(node), hint=hint)
 
-    def do(
-        self,
-        node: ast.AST,
-        op: str,
-        *operands: Operand,
-        detail: Any = None,
-        blocks: Sequence[Block] = (),
-    ) -> None:
-        self.out.append(Instruction(op, None, operands, detail, self.span(node), tuple(blocks)))
+    def do(self, node: ast.AST, op: str, *operands: Operand, detail: Any = None) -> None:
+        self.out.append(Instruction(op, None, operands, detail, self.span(node)))
 
-    def emit(
-        self,
-        node: ast.AST,
-        op: str,
-        *operands: Operand,
-        detail: Any = None,
-        blocks: Sequence[Block] = (),
-    ) -> Register:
-        result = Register(next(self.numbers))
-        self.out.append(Instruction(op, result, operands, detail, self.span(node), tuple(blocks)))
+    def emit(self, node: ast.AST, op: str, *operands: Operand, detail: Any = None) -> Register:
+        result = next(self.registers)
+        self.out.append(Instruction(op, result, operands, detail, self.span(node)))
         return result
 
-    def nested(self, span: Span | None, compile_: Callable[[], Operand | None]) -> Statement:
+    def attach(self, *blocks: Block) -> None:
+        """Give blocks to the last instruction."""
+        self.out[-1] = self.out[-1]._replace(blocks=blocks)
+
+    def nested(
+        self, compile_: Callable[[], Operand | None], span: Span | None = None, text: str = ""
+    ) -> Block:
         outer, self.out = self.out, []
         value = compile_()
         inner, self.out = self.out, outer
-        return Statement(span, tuple(inner), value)
+        return (Statement(span, text, tuple(inner), value),)
 
-    def lazily(self, node: ast.expr) -> Block:
-        return (self.nested(None, lambda: self.value(node)),)
+    def lazily(self, node: ast.expr | None) -> Block:
+        return self.nested(partial(self.value, node))
 
-    def block(self, nodes: Sequence[ast.stmt], in_loop: bool | None = None) -> Block:
-        outer, self.in_loop = self.in_loop, self.in_loop if in_loop is None else in_loop
+    def block(self, nodes: Sequence[ast.stmt], jumps: set[str] | None = None) -> Block:
+        outer, self.jumps = self.jumps, jumps or self.jumps
         block = tuple(
-            self.nested(self.span(node), lambda node=node: self.visit(node)) for node in nodes
+            self.nested(partial(self.visit, node), self.span(node), self.text.quote(node))[0]
+            for node in nodes
         )
-        self.in_loop = outer
+        self.jumps = outer
         return block
+
+    def loop_blocks(self, node: ast.For | ast.While) -> tuple[Block, Block]:
+        return self.block(node.body, self.jumps | {"break", "continue"}), self.block(node.orelse)
 
     def visit(self, node: ast.AST) -> Any:
         self.depth += 1
         if self.depth > MOST_NESTING:
-            raise PlanError(
-                f"the program is nested past the limit of {MOST_NESTING} levels",
-                span=self.span(node),
-            )
+            raise too_deep(self.span(node))
         result = self.statement(node) if isinstance(node, ast.stmt) else self.expression(node)
         self.depth -= 1
         return result
@@ -162,112 +109,78 @@ class _Compiler:
     def value(self, node: ast.expr | None) -> Operand:
         return Constant(None) if node is None else self.visit(node)
 
-    def saved(self, node: ast.AST, operand: Operand) -> Operand:
-        """An operand that can be used more than once, which a register cannot."""
-        if not isinstance(operand, Register):
-            return operand
-        self.do(node, "store", operand, detail=f"${operand.number}")
-        return Name(f"${operand.number}", self.span(node))
+    def held(self, node: ast.expr) -> Register:
+        """The value as it is now, even if a name for it is then assigned."""
+        value = self.value(node)
+        return value if isinstance(value, Register) else self.emit(node, "copy", value)
 
     def statement(self, node: ast.stmt) -> None:
         match node:
-            case ast.Assign(targets=targets):
-                value = self.value(node.value)
-                value = self.saved(node, value) if len(targets) > 1 else value
-                for target in targets:
-                    self.assign(target, value)
-            case ast.AnnAssign(value=ast.expr() as value):
-                self.assign(node.target, self.value(value))
-            case ast.AugAssign(target=ast.Name() as target):
-                operands = self.value(target), self.value(node.value)
-                self.assign(
-                    target,
-                    self.emit(node, "update", *operands, detail=type(node.op).__name__.lower()),
-                )
-            case ast.AugAssign(target=ast.Subscript() as target):
-                place = [
-                    self.saved(node, self.value(part)) for part in (target.value, target.slice)
-                ]
-                operands = self.emit(target, "index", *place), self.value(node.value)
-                result = self.emit(node, "update", *operands, detail=type(node.op).__name__.lower())
-                self.do(target, "put", *place, result)
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if _pair_up(targets, values):
+                for target, register in zip(targets, list(map(self.held, values))):
+                    self.assign(target, register)
+            case ast.Assign(targets=[target]) | ast.AnnAssign(target=target) if node.value:
+                self.assign(target, self.value(node.value))
+            case ast.Assign(targets=[*others, last]):
+                register = self.held(node.value)
+                for target in others:
+                    self.assign(target, register._replace(kept=True))
+                self.assign(last, register)
             case ast.AugAssign():
-                raise self.refuse(node.target, "assigning to an attribute")
+                self.update(node)
             case ast.Expr():
                 self.do(node, "discard", self.value(node.value))
             case ast.If():
-                self.do(
-                    node.test,
-                    "if",
-                    self.value(node.test),
-                    blocks=[self.block(node.body), self.block(node.orelse)],
-                )
+                self.do(node.test, "if", self.value(node.test), detail=effects(node))
+                self.attach(self.block(node.body), self.block(node.orelse))
             case ast.While():
-                blocks = [
-                    self.lazily(node.test),
-                    self.block(node.body, True),
-                    self.block(node.orelse),
-                ]
-                self.do(node.test, "while", blocks=blocks)
+                self.do(node.test, "while", detail=effects(node))
+                self.attach(self.lazily(node.test), *self.loop_blocks(node))
             case ast.For():
-                self.loop(
-                    node.target,
-                    node.iter,
-                    lambda: self.block(node.body, True),
-                    self.block(node.orelse),
-                )
+                items, item = self.value(node.iter), next(self.registers)
+                self.do(node.iter, "for", items, detail=effects(node)._replace(item=item))
+                head = self.nested(partial(self.assign, node.target, item))
+                body, orelse = self.loop_blocks(node)
+                self.attach(head + body, orelse)
+            case ast.Break() | ast.Continue() | ast.Return() if _kind(node) not in self.jumps:
+                place = "a function" if isinstance(node, ast.Return) else "a loop"
+                raise PlanError(f"`{_kind(node)}` is outside {place}", span=self.span(node))
             case ast.Break() | ast.Continue():
-                if not self.in_loop:
-                    raise PlanError(
-                        f"`{type(node).__name__.lower()}` is outside a loop", span=self.span(node)
-                    )
-                self.do(node, type(node).__name__.lower())
+                self.do(node, _kind(node))
             case ast.Return():
-                if not self.in_function:
-                    raise PlanError("`return` is outside a function", span=self.span(node))
                 self.do(node, "return", self.value(node.value))
             case ast.FunctionDef():
                 if node.decorator_list:
                     raise self.refuse(node.decorator_list[0], "a decorator")
                 self.do(node, "store", self.function(node, node.name, node.body), detail=node.name)
             case ast.Assert():
-                self.do(
-                    node.test,
-                    "assert",
-                    self.value(node.test),
-                    blocks=[self.lazily(node.msg)] if node.msg else [],
-                )
+                self.do(node.test, "assert", self.value(node.test))
+                self.attach(*[self.lazily(node.msg)] if node.msg else [])
             case ast.Raise(exc=ast.Call(func=ast.Name(id=kind), args=args)):
                 self.do(node, "raise", *map(self.value, args), detail=kind)
+            case ast.Raise(exc=ast.Name(id=kind)):
+                self.do(node, "raise", detail=kind)
             case ast.Delete():
                 for target in node.targets:
-                    if not isinstance(target, ast.Name):
-                        raise self.refuse(target, "deleting anything but a name")
-                    self.do(target, "delete", self.value(target), detail=target.id)
-            case ast.Import():
-                for alias in node.names:
-                    module = alias.name if alias.asname else alias.name.partition(".")[0]
-                    self.do(
-                        node,
-                        "store",
-                        self.emit(node, "import", detail=module),
-                        detail=alias.asname or module,
-                    )
+                    self.delete(target)
             case ast.ImportFrom(module="__future__") | ast.Pass() | ast.AnnAssign():
                 pass
-            case ast.ImportFrom():
+            case ast.Import() | ast.ImportFrom():
                 for alias in node.names:
-                    if alias.name == "*":
-                        raise self.refuse(node, "`import *`", hint="use `import numpy as np`")
-                    member = self.emit(
-                        node,
-                        "member",
-                        self.emit(node, "import", detail=node.module),
-                        detail=alias.name,
-                    )
-                    self.do(node, "store", member, detail=alias.asname or alias.name)
+                    self.import_(node, alias)
             case _:
                 raise self.refuse(node)
+
+    def import_(self, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> None:
+        name = alias.asname or alias.name.partition(".")[0]
+        if name == "*":
+            raise self.refuse(node, "`import *`", hint="use `import numpy as np`")
+        if isinstance(node, ast.ImportFrom):
+            module = self.emit(node, "import", detail="." * node.level + (node.module or ""))
+            value = self.emit(node, "member", module, detail=alias.name)
+        else:
+            value = self.emit(node, "import", detail=alias.name if alias.asname else name)
+        self.do(node, "store", value, detail=name)
 
     def assign(self, target: ast.expr, value: Operand) -> None:
         match target:
@@ -276,30 +189,37 @@ class _Compiler:
             case ast.Subscript():
                 self.do(target, "put", self.value(target.value), self.value(target.slice), value)
             case ast.Tuple(elts=parts) | ast.List(elts=parts):
-                star = next(
-                    (at for at, part in enumerate(parts) if isinstance(part, ast.Starred)), None
-                )
-                rest = self.saved(
-                    target, self.emit(target, "unpack", value, detail=(len(parts), star))
-                )
-                for part in parts:
-                    self.assign(
-                        part.value if isinstance(part, ast.Starred) else part,
-                        self.emit(target, "next", rest),
-                    )
+                star = next((at for at, x in enumerate(parts) if isinstance(x, ast.Starred)), None)
+                registers = tuple(next(self.registers) for _ in parts)
+                self.do(target, "unpack", value, detail=Unpacking(registers, star))
+                for at, part in enumerate(parts):
+                    part = part.value if isinstance(part, ast.Starred) and at == star else part
+                    self.assign(part, registers[at])
             case _:
-                raise self.refuse(
-                    target,
-                    "assigning to an attribute" if isinstance(target, ast.Attribute) else None,
-                )
+                raise self.refuse(target)
 
-    def loop(
-        self, target: ast.expr, items: ast.expr, body: Callable[[], Block], orelse: Block = ()
-    ) -> None:
-        iterable = self.value(items)
-        item = Register(next(self.numbers))
-        head = self.nested(None, lambda: self.assign(target, item))
-        self.do(items, "for", iterable, detail=item, blocks=[(head, *body()), orelse])
+    def update(self, node: ast.AugAssign) -> None:
+        target, kind = node.target, _kind(node.op)
+        if isinstance(target, ast.Subscript):
+            place = self.held(target.value), self.held(target.slice)
+            old = self.emit(target, "index", *[part._replace(kept=True) for part in place])
+            new = self.emit(node, "update", old, self.value(node.value), detail=kind)
+            self.do(target, "put", *place, new)
+        else:
+            operands = self.value(target), self.value(node.value)
+            self.assign(target, self.emit(node, "update", *operands, detail=kind))
+
+    def delete(self, target: ast.expr) -> None:
+        match target:
+            case ast.Name():
+                self.do(target, "delete", detail=target.id)
+            case ast.Subscript():
+                self.do(target, "remove", self.value(target.value), self.value(target.slice))
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                for part in parts:
+                    self.delete(part)
+            case _:
+                raise self.refuse(target)
 
     def function(
         self, node: ast.FunctionDef | ast.Lambda, name: str, body: Sequence[ast.stmt]
@@ -312,160 +232,117 @@ class _Compiler:
             (args.kwonlyargs, kind.KEYWORD_ONLY),
             ([args.kwarg], kind.VAR_KEYWORD),
         ]
-        parameters = tuple((arg.arg, int(how)) for group, how in groups for arg in group if arg)
+        parameters = tuple((arg.arg, how) for group, how in groups for arg in group if arg)
         positional = [*args.posonlyargs, *args.args]
         pairs = [
             *zip(positional[len(positional) - len(args.defaults) :], args.defaults),
             *zip(args.kwonlyargs, args.kw_defaults),
         ]
         defaults = {arg.arg: self.value(default) for arg, default in pairs if default}
-        outer, self.in_function = self.in_function, True
-        block = self.block(body, in_loop=False)
-        self.in_function = outer
-        signature = Signature(name, parameters, tuple(defaults), _assigned(body))
-        return self.emit(node, "function", *defaults.values(), detail=signature, blocks=[block])
+        local_names = effects(*body).assigns | {name for name, _ in parameters}
+        signature = Signature(name, parameters, tuple(defaults), local_names)
+        result = self.emit(node, "function", *defaults.values(), detail=signature)
+        self.attach(self.block(body, {"return"}))
+        return result
 
     def expression(self, node: ast.AST) -> Operand:
+        value, emit = self.value, partial(self.emit, node)
         match node:
             case ast.Constant():
                 return Constant(node.value)
             case ast.Name():
                 return Name(node.id, self.span(node))
             case ast.BinOp():
-                return self.emit(
-                    node,
-                    "apply",
-                    self.value(node.left),
-                    self.value(node.right),
-                    detail=type(node.op).__name__.lower(),
-                )
+                return emit("apply", value(node.left), value(node.right), detail=_kind(node.op))
             case ast.UnaryOp():
-                return self.emit(
-                    node, "apply", self.value(node.operand), detail=type(node.op).__name__.lower()
-                )
+                return emit("apply", value(node.operand), detail=_kind(node.op))
             case ast.Compare():
-                return self.compare(
-                    node, self.value(node.left), list(zip(node.ops, node.comparators))
-                )
+                if len(node.ops) > MOST_NESTING // 4:
+                    raise too_deep(self.span(node))
+                return self.compare(node, value(node.left), 0)
             case ast.BoolOp():
-                result = self.value(node.values[0])
-                for right in node.values[1:]:
-                    result = self.emit(
-                        node, type(node.op).__name__.lower(), result, blocks=[self.lazily(right)]
-                    )
+                result = emit(_kind(node.op), value(node.values[0]))
+                self.attach(*map(self.lazily, node.values[1:]))
                 return result
             case ast.IfExp():
-                return self.emit(
-                    node,
-                    "choose",
-                    self.value(node.test),
-                    blocks=[self.lazily(node.body), self.lazily(node.orelse)],
-                )
+                result = emit("choose", value(node.test))
+                self.attach(self.lazily(node.body), self.lazily(node.orelse))
+                return result
             case ast.Attribute():
                 if node.attr.startswith("_"):
-                    raise self.refuse(
-                        node, f"`{node.attr}`", hint="a plan is data, and cannot reach into Python"
-                    )
-                return self.emit(node, "member", self.value(node.value), detail=node.attr)
+                    hint = "a plan is data, and cannot reach into Python"
+                    raise self.refuse(node, f"`{node.attr}`", hint)
+                return emit("member", value(node.value), detail=node.attr)
             case ast.Subscript():
-                return self.emit(node, "index", self.value(node.value), self.value(node.slice))
+                return emit("index", value(node.value), value(node.slice))
             case ast.Slice():
-                return self.emit(
-                    node, "slice", *map(self.value, (node.lower, node.upper, node.step))
-                )
+                return emit("slice", *map(value, (node.lower, node.upper, node.step)))
             case ast.Call():
-                function = self.value(node.func)
-                items = [
-                    *self.items(node.args),
-                    *[(key.arg or "**", self.value(key.value)) for key in node.keywords],
-                ]
+                function, items = value(node.func), list(map(self.item, node.args))
+                items += [(key.arg or "**", value(key.value)) for key in node.keywords]
                 return self.gathered(node, "call", items, function)
             case ast.Tuple() | ast.List() | ast.Set():
-                return self.gathered(
-                    node, type(node).__name__.lower(), list(self.items(node.elts, False))
-                )
+                return self.gathered(node, _kind(node), list(map(self.item, node.elts)))
             case ast.Dict():
-                if None in node.keys:
-                    raise self.refuse(node, "`**` in a dict")
-                return self.emit(
-                    node,
-                    "dict",
-                    *[self.value(x) for pair in zip(node.keys, node.values) for x in pair],
-                )
-            case ast.ListComp() | ast.SetComp():
-                return self.comprehension(
-                    node, node.elt, "set" if isinstance(node, ast.SetComp) else "list"
-                )
+                items = []
+                for key, item in zip(node.keys, node.values):
+                    items += [("", value(key)), ("", value(item))] if key else [("**", value(item))]
+                return self.gathered(node, "dict", items)
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp():
+                return self.comprehension(node, node.elt)
             case ast.DictComp():
-                return self.comprehension(
-                    node, ast.copy_location(ast.Tuple([node.key, node.value]), node), "dict"
-                )
+                pair = ast.copy_location(ast.Tuple([node.key, node.value], ast.Load()), node)
+                return self.comprehension(node, pair)
             case ast.Lambda():
-                return self.function(
-                    node, "lambda", [ast.copy_location(ast.Return(node.body), node.body)]
-                )
+                body = ast.copy_location(ast.Return(node.body), node.body)
+                return self.function(node, "lambda", [body])
             case ast.JoinedStr():
-                return self.emit(node, "join", *map(self.value, node.values))
+                return emit("join", *map(value, node.values))
             case ast.FormattedValue():
-                operands = self.value(node.value), self.value(node.format_spec)
-                return self.emit(
-                    node,
-                    "format",
-                    *operands,
-                    detail=chr(node.conversion) if node.conversion > 0 else None,
-                )
+                conversion = chr(node.conversion) if node.conversion > 0 else None
+                return emit("format", value(node.value), value(node.format_spec), detail=conversion)
         raise self.refuse(node)
 
-    def compare(
-        self, node: ast.Compare, left: Operand, rest: list[tuple[ast.cmpop, ast.expr]]
-    ) -> Operand:
-        if len(rest) > MOST_NESTING:
-            raise self.refuse(node, f"a chain of more than {MOST_NESTING} comparisons")
-        (op, right_node), *rest = rest
-        right = self.saved(node, self.value(right_node)) if rest else self.value(right_node)
-        result = self.emit(node, "apply", left, right, detail=type(op).__name__.lower())
-        if not rest:
-            return result
-        return self.emit(
-            node,
-            "and",
-            result,
-            blocks=[(self.nested(None, lambda: self.compare(node, right, rest)),)],
-        )
+    def compare(self, node: ast.Compare, left: Operand, at: int) -> Operand:
+        kind = _kind(node.ops[at])
+        if at == len(node.ops) - 1:
+            return self.emit(node, "apply", left, self.value(node.comparators[at]), detail=kind)
+        right = self.held(node.comparators[at])
+        kept = right._replace(kept=True)
+        result = self.emit(node, "and", self.emit(node, "apply", left, kept, detail=kind))
+        self.attach(self.nested(partial(self.compare, node, kept, at + 1)))
+        self.do(node, "discard", right)
+        return result
 
-    def items(
-        self, nodes: Sequence[ast.expr], arguments: bool = True
-    ) -> Iterator[tuple[str, Operand]]:
-        for node in nodes:
-            if isinstance(node, ast.Starred):
-                yield "*", self.value(node.value)
-            elif isinstance(node, ast.GeneratorExp) and arguments:
-                yield "", self.comprehension(node, node.elt, "iter")
-            else:
-                yield "", self.value(node)
+    def item(self, node: ast.expr) -> tuple[str, Operand]:
+        if isinstance(node, ast.Starred):  # listed at once, since a later item may change it
+            return "*", self.gathered(node, "tuple", [("*", self.value(node.value))])
+        return "", self.value(node)
 
     def gathered(
         self, node: ast.AST, op: str, items: list[tuple[str, Operand]], *first: Operand
     ) -> Register:
         """Each item has a mark: a keyword, `*`, `**`, or nothing."""
         marks = tuple(mark for mark, _ in items)
-        return self.emit(
-            node, op, *first, *[item for _, item in items], detail=marks if any(marks) else None
-        )
+        operands = *first, *[item for _, item in items]
+        return self.emit(node, op, *operands, detail=marks if any(marks) else None)
 
-    def comprehension(self, node: Any, element: ast.expr, kind: str) -> Register:
-        def clause(rest: list[Any]) -> Block:
-            return (self.nested(None, lambda: innermost(rest)),)
-
-        def innermost(rest: list[Any]) -> None:
-            if not rest:
-                self.do(element, "collect", self.value(element))
-            elif isinstance(rest[0], ast.comprehension):
-                self.loop(rest[0].target, rest[0].iter, lambda: clause(rest[1:]))
-            else:
-                self.do(rest[0], "if", self.value(rest[0]), blocks=[clause(rest[1:]), ()])
-
-        clauses = [part for generator in node.generators for part in (generator, *generator.ifs)]
+    def comprehension(self, node: Any, element: ast.expr) -> Register:
+        """As in Python, the first items are got at once, and outside its scope."""
+        first = self.value(node.generators[0].iter)
+        clauses, blocks = [], []
+        for number, generator in enumerate(node.generators):
+            if generator.is_async:
+                raise self.refuse(node, "`async for`")
+            item = next(self.registers)
+            clauses += [item, *[None] * len(generator.ifs)]
+            blocks += [self.lazily(generator.iter) if number else ()]
+            blocks += [self.nested(partial(self.assign, generator.target, item))]
+            blocks += map(self.lazily, generator.ifs)
         if len(clauses) > MOST_NESTING // 4:
-            raise self.refuse(node, f"a comprehension of more than {MOST_NESTING // 4} clauses")
-        return self.emit(node, "comprehension", detail=kind, blocks=[clause(clauses)])
+            raise too_deep(self.span(node))
+        names = effects(*[generator.target for generator in node.generators]).assigns
+        detail = Comprehension(_COMPREHENSIONS[type(node)], tuple(clauses), names)
+        result = self.emit(node, "comprehension", first, detail=detail)
+        self.attach(*blocks, self.lazily(element))
+        return result

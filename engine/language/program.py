@@ -9,9 +9,10 @@ from ..errors import Span
 
 
 class Register(NamedTuple):
-    """Holds one instruction's result until another uses it."""
+    """Holds one instruction's result until another uses it or, if `kept`, for longer."""
 
     number: int
+    kept: bool = False
 
     def __str__(self) -> str:
         return f"%{self.number}"
@@ -48,6 +49,7 @@ class Statement(NamedTuple):
     """The instructions of one statement or, with a `value` and no span, of an expression."""
 
     span: Span | None
+    text: str
     instructions: tuple[Instruction, ...]
     value: Operand | None = None
 
@@ -61,15 +63,53 @@ class Signature(NamedTuple):
     name: str
     parameters: tuple[tuple[str, int], ...]
     defaults: tuple[str, ...]
-    local_names: tuple[str, ...]
+    local_names: frozenset[str]
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(name for name, _ in self.parameters)})"
 
 
+class Effects(NamedTuple):
+    """What a branch or a loop could do, whether or not it runs. A `for` fills `item`."""
+
+    assigns: frozenset[str]
+    changes: frozenset[str]  # in place
+    jumps: frozenset[str]  # that lead out of it
+    item: Register | None = None
+
+    def __str__(self) -> str:
+        return f"{self.item} in" if self.item else ""
+
+
+class Unpacking(NamedTuple):
+    parts: tuple[Register, ...]
+    star: int | None
+
+    def __str__(self) -> str:
+        parts = ["*" * (at == self.star) + str(part) for at, part in enumerate(self.parts)]
+        return f"{', '.join(parts)} from"
+
+
+class Comprehension(NamedTuple):
+    """Its blocks are its clauses in order, and then its element.
+
+    A `for` clause has a register, and two blocks: its items, and the binding of one.
+    """
+
+    kind: str
+    clauses: tuple[Register | None, ...]
+    local_names: frozenset[str]
+
+    def __str__(self) -> str:
+        return self.kind
+
+
 class Program(NamedTuple):
     body: Block
-    assigned: tuple[str, ...]
+    assigned: frozenset[str]
+
+
+_BETWEEN_BLOCKS = {"while": ("do", "else"), "comprehension": ()}
 
 
 def listing(block: Block, depth: int = 0) -> Iterator[tuple[Instruction | None, str]]:
@@ -78,14 +118,17 @@ def listing(block: Block, depth: int = 0) -> Iterator[tuple[Instruction | None, 
     for statement in block:
         for instruction in statement.instructions:
             op, result, operands, detail, _, blocks = instruction
-            words = [op, *([str(detail)] if detail else []), ", ".join(map(str, operands))]
-            yield (
-                instruction,
-                f"{margin}{f'{result} = ' if result else ''}{' '.join(words).rstrip()}",
-            )
+            shown = list(map(str, operands))
+            if type(detail) is tuple:
+                marks = [f"{mark}=" if mark.isidentifier() else mark for mark in detail]
+                shown[-len(marks) :] = map(str.__add__, marks, shown[-len(marks) :])
+                detail = None
+            words = [f"{result} =" if result else "", op, str(detail or ""), ", ".join(shown)]
+            yield instruction, margin + " ".join(filter(None, words))
+            between = dict(enumerate(_BETWEEN_BLOCKS.get(op, ("else",)), 1))
             for number, inner in enumerate(blocks):
-                if number and inner:
-                    yield None, margin + ("do" if (op, number) == ("while", 1) else "else")
+                if inner and number in between:
+                    yield None, margin + between[number]
                 yield from listing(inner, depth + 1)
         if statement.value is not None:
             yield None, f"{margin}give {statement.value}"

@@ -1,276 +1,172 @@
-"""The part of Python that a program can reach: operators, built-ins, modules and members.
-
-Only what is listed here can be named, and what could grow without bound is limited.
-"""
+"""The built-ins and modules that a program can name. Nothing else of Python is in reach."""
 
 from __future__ import annotations
 
-import itertools
 import math
-import operator
-import re
-import string
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..errors import PlanError, suggest
-from ..library.array import MOST_ITEMS, Array, as_node, describe
+from ..errors import PlanError
+from ..library.array import Array, describe
 from ..library.creation import construct_scalar
-from ..library.elementwise import Ufunc
-from ..library.registry import METHODS, NAMESPACES, PROPERTIES, Namespace
+from ..library.registry import NAMESPACES, Namespace
+from .limits import as_key, check_bits, check_widths, counted, items_of, limited, walkable
+from .operators import OPERATORS
 
-MOST_INTEGER_BITS = 1 << 16
-MOST_FORMAT_WIDTH = 10_000
-SEQUENCES = (str, bytes, list, tuple)
-
-
-def _too_long() -> PlanError:
-    return PlanError(f"a list or string of more than {MOST_ITEMS:,} items is past the limit")
+MOST_FACTORIAL = 5000
 
 
-def _too_big() -> PlanError:
-    return PlanError(f"an integer of more than {MOST_INTEGER_BITS:,} bits is past the limit")
-
-
-def limited(value: Any) -> Any:
-    if type(value) is int and value.bit_length() > MOST_INTEGER_BITS:
-        raise _too_big()
-    if isinstance(value, SEQUENCES) and len(value) > MOST_ITEMS:
-        raise _too_long()
-    return value
-
-
-def items_of(iterable: Iterable[Any]) -> list[Any]:
-    if isinstance(iterable, range | Array) and len(iterable) > MOST_ITEMS:
-        raise _too_long()
-    return limited(list(itertools.islice(iterable, MOST_ITEMS + 1)))
-
-
-def _check_widths(spec: str) -> None:
-    if any(
-        len(digits) > 9 or int(digits) > MOST_FORMAT_WIDTH for digits in re.findall(r"\d+", spec)
-    ):
-        raise PlanError(f"a format wider than {MOST_FORMAT_WIDTH:,} characters is past the limit")
+def call(function: Any, /, *args: Any, **options: Any) -> Any:
+    if isinstance(function, type):
+        if issubclass(function, np.generic):
+            return construct_scalar(function, *args, **options)
+        function = _CONSTRUCTORS.get(function, function)
+    elif not callable(function):
+        raise PlanError(f"{describe(function)} cannot be called")
+    return function(*args, **options)
 
 
 def formatted(value: Any, spec: str = "") -> str:
-    _check_widths(spec)
-    return format(printable(value), spec)
+    check_widths(spec)
+    return format(walkable(value), spec)
 
 
-def printable(value: Any) -> Any:
-    """Lists that hold one another many times over are short in memory, and endless as text."""
-    level, count = [value], 0
-    for _ in range(64):
-        inner = [
-            x.items() if isinstance(x, dict) else x
-            for x in level
-            if isinstance(x, list | tuple | dict | set)
-        ]
-        count += sum(map(len, inner)) + sum(len(x) for x in level if isinstance(x, str))
-        if count > MOST_ITEMS:
-            raise _too_long()
-        if not (level := [item for part in inner for item in part]):
-            break
-    return value
+def keys_of(items: Iterable[Any]) -> list[Any]:
+    return list(map(as_key, items_of(items)))
 
 
-def _guarded(function: Callable[[Any, Any], Any], kind: str) -> Callable[[Any, Any], Any]:
-    def apply(a: Any, b: Any) -> Any:
-        if type(a) is int and type(b) is int:
-            bits = {"pow": (abs(a).bit_length() - 1) * b, "lshift": b if a else 0}.get(kind, 0)
-            if bits > MOST_INTEGER_BITS:
-                raise _too_big()
-        elif kind == "mult":
-            for items, count in ((a, b), (b, a)):
-                if isinstance(items, SEQUENCES) and (isinstance(count, int) or _is_integer(count)):
-                    if len(items) * int(count) > MOST_ITEMS:
-                        raise _too_long()
-                    return function(items, int(count))
-        elif kind == "mod" and isinstance(a, str | bytes):
-            for spec in re.findall(
-                r"%[^A-Za-z%]*", a if isinstance(a, str) else a.decode("latin-1")
-            ):
-                _check_widths(spec.replace("*", "9" * 10))
-            printable(b)
-        elif kind == "add" and isinstance(a, list) and function is operator.iadd:
-            b = items_of(b)
-        return limited(function(a, b))
-
-    return apply
+def pairs_of(items: Any) -> Any:
+    if isinstance(items, dict):
+        return items
+    return [(as_key(key), value) for key, value in items_of(items)]
 
 
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, Array) and value.scalar and value.dtype.kind in "iu"
+def with_key(options: dict[str, Any]) -> dict[str, Any]:
+    key = options.get("key")
+    return options if key is None else options | {"key": lambda item: call(key, item)}
 
 
-_BINARY = {
-    "add": "add", "sub": "sub", "mult": "mul", "div": "truediv", "floordiv": "floordiv",
-    "mod": "mod", "pow": "pow", "matmult": "matmul", "lshift": "lshift", "rshift": "rshift",
-    "bitand": "and", "bitor": "or", "bitxor": "xor",
-}  # fmt: skip
-UPDATES = {
-    kind: _guarded(getattr(operator, f"__i{name}__"), kind) for kind, name in _BINARY.items()
-}
-OPERATORS: dict[str, Callable[..., Any]] = {
-    **{kind: _guarded(getattr(operator, f"__{name}__"), kind) for kind, name in _BINARY.items()},
-    "usub": operator.neg, "uadd": operator.pos, "invert": operator.invert, "not": operator.not_,
-    "eq": operator.eq, "noteq": operator.ne, "lt": operator.lt, "lte": operator.le,
-    "gt": operator.gt, "gte": operator.ge, "is": operator.is_, "isnot": operator.is_not,
-    "in": lambda item, items: item in items, "notin": lambda item, items: item not in items,
-}  # fmt: skip
+def _lazy(items: Iterable[Any]) -> Iterator[Any]:
+    """A Python frame for each layer, so that a tower of iterators meets the recursion limit."""
+    return (item for item in items)
 
 
-def _round(number: Any, ndigits: Any = None) -> Any:
-    if ndigits is not None and abs(ndigits) > MOST_FORMAT_WIDTH:
-        raise _too_big()
-    return round(number, ndigits)
+def _map(function: Any, *items: Any) -> Iterator[Any]:
+    return _lazy(map(lambda *args: call(function, *args), *items))  # noqa: C417
 
 
-def _collecting(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda items=(), /, **options: function(
-        items if isinstance(items, dict) else items_of(items), **options
+def _filter(function: Any, items: Any) -> Iterator[Any]:
+    return (item for item in items if (item if function is None else call(function, item)))
+
+
+def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **options: function(
+        *([items_of(*args)] if len(args) == 1 else args), **with_key(options)
     )
 
 
-def _small_arguments(function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*args: Any) -> Any:
-        if min(args) > 5000:
-            raise _too_big()
-        return limited(function(*args))
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, list | tuple):
+        return reduce(OPERATORS["add"], items_of(items), start)
+    return sum(items_of(items) if isinstance(items, range | Array) else counted(items), start)
 
-    return call
 
+def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is None:
+        return OPERATORS["pow"](base, exp)
+    check_bits(16 * int(exp).bit_length())  # its time is cubic
+    return pow(base, exp, mod)
+
+
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if isinstance(number, int) and ndigits is not None:
+        check_bits(-4 * int(ndigits))
+    return round(number, ndigits)
+
+
+def _isinstance(value: Any, kinds: Any) -> bool:
+    if not isinstance(value, Array):
+        return isinstance(value, as_key(kinds))
+    return issubclass(value.dtype.type if value.scalar else np.ndarray, as_key(kinds))
+
+
+def _reversed(items: Any) -> Iterator[Any]:
+    return iter(items[::-1]) if isinstance(items, Array) else reversed(items)
+
+
+_CONSTRUCTORS: dict[type, Callable[..., Any]] = {
+    dict: lambda items=(), /, **options: dict(pairs_of(items), **options),
+    int: lambda *args, **options: limited(int(*args, **options)),
+    list: lambda items=(), /: items_of(items),
+    set: lambda items=(), /: set(keys_of(items)),
+    str: lambda value="": str(walkable(value)),
+    tuple: lambda items=(), /: tuple(items_of(items)),
+}
+_WRAPPED: dict[str, Callable[..., Any]] = {
+    "all": lambda items, /: all(counted(items)),
+    "any": lambda items, /: any(counted(items)),
+    "enumerate": lambda iterable, start=0: _lazy(enumerate(iterable, start)),
+    "filter": _filter,
+    "format": formatted,
+    "isinstance": _isinstance,
+    "iter": lambda items, /: iter(items),
+    "map": _map,
+    "max": _extreme(max),
+    "min": _extreme(min),
+    "pow": _power,
+    "repr": lambda value, /: repr(walkable(value)),
+    "reversed": _reversed,
+    "round": _round,
+    "sorted": lambda items, /, **options: sorted(items_of(items), **with_key(options)),
+    "sum": _sum,
+    "zip": lambda *items, strict=False: _lazy(zip(*items, strict=strict)),
+}
+for _name, _function in (*_WRAPPED.items(), *[(k.__name__, f) for k, f in _CONSTRUCTORS.items()]):
+    _function.__qualname__ = _name  # Python puts it in argument errors
 
 BUILTINS: dict[str, Any] = {
-    **{
-        f.__name__: f for f in (abs, all, any, bool, chr, complex, divmod, enumerate, filter, float)
-    },
-    **{
-        f.__name__: f
-        for f in (int, iter, len, map, max, min, next, ord, range, reversed, slice, sum, zip)
-    },
-    **{f.__name__: _collecting(f) for f in (dict, list, set, sorted, tuple)},
-    "format": formatted,
-    "pow": OPERATORS["pow"],
-    "repr": lambda value: repr(printable(value)),
-    "round": _round,
-    "str": lambda value="": str(printable(value)),
+    **{f.__name__: f for f in (abs, bin, callable, chr, divmod, hex, len, next, oct, ord)},
+    **{kind.__name__: kind for kind in (bool, complex, float, range, slice, *_CONSTRUCTORS)},
+    **_WRAPPED,
     "Ellipsis": ...,
     "__name__": "__main__",
     "np": NAMESPACES["np"],
     "mm": NAMESPACES["mm"],
 }
 
+
+def _counting(function: Callable[..., int]) -> Callable[..., int]:
+    def count(*args: Any) -> int:
+        if min(args, default=0) > MOST_FACTORIAL:
+            raise PlanError(f"`math.{function.__name__}` past {MOST_FACTORIAL:,} is past the limit")
+        if len(args) == 2 and args[1] < args[0]:
+            check_bits(int(args[0]).bit_length() * int(args[1]) // 16)
+        return limited(function(*args))
+
+    return count
+
+
 _MATH = Namespace("math")
 _MATH.members = {name: value for name, value in vars(math).items() if not name.startswith("_")}
+_MATH.members.pop("sumprod", None)
 _MATH.members |= {
-    name: _small_arguments(getattr(math, name)) for name in ("factorial", "comb", "perm")
-}
-_MATH.members |= {name: _collecting(getattr(math, name)) for name in ("prod", "fsum")}
-MODULES = {
-    **{name.replace("np", "numpy"): space for name, space in NAMESPACES.items() if name != "mm"},
-    "matmill": NAMESPACES["mm"],
-    "math": _MATH,
+    **{name: _counting(getattr(math, name)) for name in ("factorial", "comb", "perm")},
+    "dist": lambda p, q, /: math.dist(items_of(p), items_of(q)),
+    "fsum": lambda items, /: math.fsum(items_of(items)),
+    "lcm": lambda *numbers: reduce(lambda a, b: limited(math.lcm(a, b)), numbers, 1),
+    "prod": lambda items, /, *, start=1: reduce(OPERATORS["mult"], items_of(items), start),
 }
 
 
-class _Formatter(string.Formatter):
-    def get_field(self, field_name: str, args: Any, kwargs: Any) -> Any:
-        if not re.fullmatch(r"\w*", field_name):
-            raise PlanError(
-                f"the field `{{{field_name}}}` is not supported", hint="use an f-string"
-            )
-        return super().get_field(field_name, args, kwargs)
-
-    def format_field(self, value: Any, format_spec: str) -> str:
-        return formatted(value, format_spec)
-
-
-def _text_method(text: str, name: str, *args: Any, **options: Any) -> Any:
-    if name == "format":
-        return limited(_Formatter().format(text, *args, **options))
-    if name == "join":
-        args = (items_of(*args),)
-        length = sum(len(text) + len(part) for part in args[0])
-    elif name == "replace":
-        length = text.count(args[0]) * len(args[1])
-    else:
-        length = operator.index(args[0]) if name in ("ljust", "rjust", "center", "zfill") else 0
-    if length > MOST_ITEMS:
-        raise _too_long()
-    return getattr(text, name)(*args, **options)
-
-
-_MEMBERS: dict[Any, str] = {
-    list: "append clear copy count extend index insert pop remove reverse sort",
-    tuple: "count index",
-    dict: "clear copy get items keys pop setdefault update values",
-    set: "add copy difference discard intersection remove union",
-    str: "capitalize center count endswith find format join ljust lower lstrip removeprefix "
-    "removesuffix replace rjust rstrip split startswith strip title upper zfill",
-    int | float | complex: "conjugate imag real",
-    range | slice: "start step stop",
-    np.dtype: "itemsize kind name type",
-    np.finfo
-    | np.iinfo: "bits dtype eps max min resolution smallest_normal smallest_subnormal tiny",
-}
-MUTATORS = frozenset(
-    ["add", "append", "clear", "discard", "extend", "insert", "pop", "remove", "reverse", "setdefault", "sort", "update"]
-)
-
-
-def member(value: Any, name: str) -> Any:
-    """`value.name`."""
-    if isinstance(value, Array):
-        if name in PROPERTIES:
-            return PROPERTIES[name](value)
-        if name in METHODS:
-            return partial(METHODS[name], value)
-        if hasattr(np.ndarray, name):
-            raise PlanError(f"`.{name}` of an array is not supported")
-        known = [known for known in (*PROPERTIES, *METHODS) if not known.startswith("_")]
-        raise PlanError(f"an array has no `.{name}`", hint=suggest(name, known, "."))
-    if isinstance(value, Namespace | Ufunc):
-        if name not in value.members:
-            raise _absent(value, name)
-        return value.members[name]
-    known = [
-        known
-        for kind, names in _MEMBERS.items()
-        if isinstance(value, kind)
-        for known in names.split()
-    ]
-    if name not in known + list(getattr(value, "_fields", ())) or not hasattr(value, name):
-        raise PlanError(
-            f"{describe(value)} has no `.{name}` that a program can use",
-            hint=suggest(name, known, "."),
-        )
-    if isinstance(value, str):
-        return partial(_text_method, value, name)
-    if name in ("extend", "update", "union"):
-        return _collecting(getattr(value, name))
-    found = getattr(value, name)
-    return Array(as_node(found)) if isinstance(found, np.generic) else found
-
-
-def _absent(space: Namespace | Ufunc, name: str) -> PlanError:
-    if isinstance(space, Ufunc):
-        return PlanError(f"`np.{space.ufunc.__name__}.{name}` is not supported")
-    real = {"np": np, "np.linalg": np.linalg}.get(space.name)
-    if name in space.absent or name in dir(real):
-        return PlanError(f"`{space.name}.{name}` is not supported", hint=space.absent.get(name))
-    return PlanError(
-        f"`{space.name}.{name}` does not exist", hint=suggest(name, space.members, f"{space.name}.")
+def module(name: str) -> Namespace:
+    top, dot, rest = name.partition(".")
+    space = NAMESPACES.get({"numpy": "np", "matmill": "mm"}.get(top, "") + dot + rest)
+    if found := _MATH if name == "math" else space:
+        return found
+    raise PlanError(
+        f"importing `{name}` is not supported",
+        hint="a program can import `numpy` and `math`; files go under `inputs:` and `outputs:`",
     )
-
-
-def call(function: Any, args: list[Any], options: dict[str, Any]) -> Any:
-    if isinstance(function, type) and issubclass(function, np.generic):
-        return construct_scalar(function, *args, **options)
-    if not callable(function):
-        raise PlanError(f"{describe(function)} cannot be called")
-    return function(*args, **options)

@@ -127,7 +127,7 @@ class Files:
         if not isinstance(group, h5py.Group):
             raise Missing(f"{path} has no {prefix}{name}: {group.name} is not a group")
         if not group.id.links.exists(name.encode()):
-            hint = suggest(name, child_names(group), f"`{group.name}`", prefix)
+            hint = suggest(name, child_names(group), prefix, f"`{group.name}`")
             raise Missing(f"{path} has no {prefix}{name}", hint)
         link: Any = group.get(name, getlink=True)
         if isinstance(link, h5py.HardLink):

@@ -24,10 +24,10 @@ def check_array(stored: Any, name: str) -> np.dtype:
         dtype: np.dtype = stored.dtype
     except (TypeError, ValueError) as error:
         raise FormatError(f"{name} has a type that NumPy lacks: {error}") from error
-    if dtype.kind not in "biufc" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
+    if dtype.kind not in "biufcmM" or dtype.itemsize > (16 if dtype.kind == "c" else 8):
         raise FormatError(
             f"{name} holds {_describe(dtype)}",
-            "inputs must be booleans, integers, or real or complex floats of up to 64 bits",
+            "inputs must be booleans, integers, dates, or real or complex floats of up to 64 bits",
         )
     if stored.shape is None:
         raise FormatError(f"{name} has a null dataspace: it has no shape and no values")
@@ -58,7 +58,7 @@ def open_dataset(files: Files, found: Found, name: str, depth: int = 0) -> Sourc
     dataset, stamps = found
     if isinstance(dataset, h5py.Group):
         prefix = f"{dataset.name}/".replace("//", "/")
-        hint = suggest("", child_names(dataset), "it", prefix)
+        hint = suggest("", child_names(dataset), prefix, "it")
         raise FormatError(f"{name} is a group, not a dataset", hint)
     if not isinstance(dataset, h5py.Dataset):
         raise FormatError(f"{name} is a named type, not a dataset")

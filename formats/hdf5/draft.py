@@ -1,7 +1,7 @@
 """A new HDF5 file that takes a run's outputs first, and then what its target holds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from h5py import h5d, h5p, h5s, h5t  # pyright: ignore[reportAttributeAccessIssue]
 
-from ..base import FormatError, Shape, Sink, Storage
+from ..base import FormatError, Location, Shape, Sink, Storage
 from ..contiguous import ContiguousSink
 from ..files import DurableFile
 from ..names import member_parts
@@ -24,7 +24,7 @@ class Hdf5Draft:
     def __init__(self, file: DurableFile, target: Path) -> None:
         self._file = file
         self._target = target
-        self._members: list[str] = []
+        self._members: dict[str, Sequence[Location]] = {}  # with the input that each is like
         self._user_bytes, self._ordered = 0, False
         with hdf5_errors("write", target):
             if has_content(target):  # these two cannot be changed later
@@ -56,7 +56,9 @@ class Hdf5Draft:
         dtype: np.dtype,
         storage: Storage,
         attributes: Mapping[str, str],
+        like: Sequence[Location] = (),
     ) -> Sink:
+        dtype = h5py.opaque_dtype(dtype) if dtype.kind in "mM" else dtype
         *parents, name = member_parts(member)
         with hdf5_errors("write", f"{self._target}:{member}"):
             group: Any = self._hdf5
@@ -72,7 +74,7 @@ class Hdf5Draft:
                 sink = ContiguousSink(self._file, offset, shape, dtype)
             dataset.attrs.update(attributes)
             self._hdf5.flush()  # gives the file its full length
-        self._members.append(member)
+        self._members[member] = like
         return sink
 
     def _create_chunked(
@@ -94,7 +96,13 @@ class Hdf5Draft:
 
             with hdf5_errors("keep the contents of", self._target), open_file(self._target) as old:
                 self._copy_user_block(old.userblock_size)
-                combine(old, self._hdf5, self._members)
+                combine(old, self._hdf5, list(self._members))
+        for member, like in self._members.items():
+            if like:
+                from .likeness import imitate
+
+                with hdf5_errors(f"copy the coordinates of {like[0]} to", self._target):
+                    imitate(self._hdf5[member], like)
         with hdf5_errors("write", self._target):
             self._hdf5.close()
             hold(self._file, True)

@@ -8,14 +8,14 @@ from ..files import DurableFile
 from ..registry import register_format
 
 
-@register_format("hdf5", suffixes=[".h5", ".hdf5", ".hdf", ".he5", ".nxs"])
+@register_format("hdf5", suffixes=[".h5", ".hdf5", ".hdf", ".he5", ".nxs", ".nc"])
 class Hdf5:
     """Each method imports what it needs, so that registering costs nothing."""
 
-    def open(self, location: Location) -> dict[Location, Source]:
+    def open(self, location: Location, decode: bool = True) -> dict[Location, Source]:
         from .lookup import open_members
 
-        return open_members(location)
+        return open_members(location, decode)
 
     def check_target(self, path: Path, members: Sequence[str]) -> None:
         from .target import check_target

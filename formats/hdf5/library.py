@@ -146,7 +146,10 @@ class LibraryReader:
                     starts, steps = zip(*((wanted.start, wanted.step) for wanted in region))
                     here.select_hyperslab((0,) * len(region), counts)
                     there.select_hyperslab(starts, counts, steps)
-                self._dataset.id.read(here, there, into)
+                dates = into.dtype.kind in "mM"
+                self._dataset.id.read(
+                    here, there, into.view(self._dataset.dtype) if dates else into
+                )
         except FormatError as error:
             for code, _, _, label in source.unknown_filters:
                 error.hint = (

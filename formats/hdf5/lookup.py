@@ -9,28 +9,29 @@ from ..base import FormatError, Location, Source
 from ..memory import MemorySource
 from ..names import is_pattern, matching, member_parts, suggest
 from .access import Files, Found, Missing, child_names, hdf5_errors
+from .conventions import decoded
 from .dataset import check_array, open_dataset
 
 
-def open_members(location: Location) -> dict[Location, Source]:
+def open_members(location: Location, decode: bool) -> dict[Location, Source]:
     with Files() as files, hdf5_errors("read", location):
         root = files.root(location.path)
         try:
-            return _open(files, root, location, location.member, None)
+            return _open(files, root, location, location.member, None, decode)
         except Missing as error:
             failure = error
         splits = [index for index, character in enumerate(location.member) if character == "@"]
         for split in reversed(splits):
             owner, attribute = location.member[:split], location.member[split + 1 :]
             try:
-                return _open(files, root, location, owner, attribute)
+                return _open(files, root, location, owner, attribute, decode)
             except Missing as error:
                 failure = error
         raise failure
 
 
 def _open(
-    files: Files, root: Found, location: Location, member: str, attribute: str | None
+    files: Files, root: Found, location: Location, member: str, attribute: str | None, decode: bool
 ) -> dict[Location, Source]:
     sources: dict[Location, Source] = {}
     parts = member_parts(member)
@@ -41,7 +42,8 @@ def _open(
         if attribute is not None:
             sources[place] = _open_attribute(found, attribute, place)
         elif is_literal or isinstance(found.node, h5py.Dataset):
-            sources[place] = open_dataset(files, found, str(place))
+            source = open_dataset(files, found, str(place))
+            sources[place] = decoded(source, found, str(place)) if decode else source
     if not sources:
         raise Missing(f"no dataset matches {location}", _nearest(files, root, parts))
     return sources
@@ -78,7 +80,7 @@ def _open_attribute(found: Found, name: str, place: Location) -> Source:
     attributes = found.node.attrs
     if not name or name not in attributes:
         known = [item for item in attributes if isinstance(item, str)]
-        hint = suggest(name, known, "it", "@") if known else "it has no attributes"
+        hint = suggest(name, known, "@", "it") if known else "it has no attributes"
         raise FormatError(f"{place.path}:{found.node.name} has no attribute `{name}`", hint)
     check_array(attributes.get_id(name), str(place))
     return MemorySource(np.asarray(attributes[name]), found.stamps)

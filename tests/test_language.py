@@ -1,0 +1,117 @@
+"""Programs mean what Python makes of them, or are refused by name."""
+
+import contextlib
+import io
+
+import numpy as np
+import pytest
+from matmill.engine import PlanError, RunError, run
+
+SAME_AS_PYTHON = """
+a = 1, 2; a, b = c = a; print(a, b, c)
+a, b = 1, 2; a, b = b, a; print(a, b)
+a, *b, (c, d) = 1, 2, 3, "xy"; print(a, b, c, d)
+i = 0; x = [0, 0]; i, x[i] = 1, 5; print(x)
+x = [[0] * 2] * 2; x[0][1] += 3; print(x)
+a = b = []; a += (1, 2); a *= 2; print(a, b)
+a = [1]; b = a; a += np.ones(1); print(a, b)
+a = [1, 2, 3]; print([*a, a.pop()], (*a, *"ab"))
+x = list(range(8)); x[1:4] = "ab"; del x[::3]; print(x)
+d = {"a": 1, **{"b": 2}, "a": 3}; del d["b"]; print(d, dict(d, c=1), dict([(1, 2)]))
+d = {}; d.setdefault(1, []).append(2); d.update([(2, 3)], z=1); print(d, d.get(5, 0), d.popitem())
+s = {1, 2}; s.update([3], [4]); print(sorted(s.union([9], [8])), s & {1}, s.issubset(range(9)))
+print(1 < 2 < 3, 3 < 2 < print("never"), 0 or [] or "x", 1 and 0 and 2, not [])
+print(7 // -2, -7 % 3, 2**-1, 2**100, 1 << 70, ~5, 7 / 2, divmod(-7, 2), pow(3, 4, 5), (-8) ** 0.5)
+print(round(2.5), round(0.125, 2), round(1234, -2), abs(-3j), int("ff", 16), float("nan"))
+print(any(print(i) or i > 1 for i in range(10**18)))
+print(next(i for i in range(10**18) if i % 7 == 6), next(iter([]), None))
+g = (i * k for i in range(3)); k = 2; print(list(g), list(g))
+x = [1, 2]; g = (i for i in x); x = [5]; print(*g)
+x = 5; print([x for x in range(x)], x, {i: j for i in "ab" for j in range(2) if j})
+print([f() for f in [lambda: i for i in range(3)]], [f() for f in [lambda i=i: i for i in (1, 2)]])
+print(sum(range(5)), sum([[1], [2]], []), sum([0.1] * 10), max("ab", "b", key=len), min([], default=1))
+print(sorted([10, 9], key=str, reverse=True), list(map(list, zip("ab", "cd"))), list(reversed("ab")))
+print(list(enumerate("ab", 1)), list(filter(None, [0, 1])), list(map(np.float32, [1])))
+print(isinstance([], list), isinstance(1, (str, int)), isinstance(np.float64(1), float))
+print(f"{1.5:>{6}.2f}|{'a'!r}|{10**6:,}|{[1]}", "%5.1f %s %*d" % (2, "a", 3, 1), "{} {a}".format(1, a=2))
+print(", ".join(str(i) for i in range(3)), "a-b".split("-"), "7".zfill(3), sep=None, end="!")
+print(10**17 in range(10**18), 2.0 in range(3), "a" in "cat", 1 not in {1: 2}, None is None)
+import math; from math import pi; print(math.sqrt(pi), math.prod([2, 3], start=2), math.comb(9, 2))
+import numpy; import numpy.linalg as la; from numpy import sqrt; print(la.norm([3, 4]), sqrt(4))
+x = np.arange(3); print(x, [x], f"{x.sum():03d}", x[1] * "ab", [5, 6][x[1]], list(reversed(x)))
+x = np.arange(4.0); y = x[1:]; y += 1; a, b, *c = x; print(a, b, c, max(x), 2 in x, round(a))
+a: int = 3; b: float; print(a)
+def f(a, /, b=2, *c, d, e=5, **g): return a, b, c, d, e, g¶print(f(1, d=4), f(*range(4), **{"d": 1, "z": 2}))
+def f(n): return 1 if n < 2 else n * f(n - 1)¶print(f(20))
+def f(x=[]):¶  x.append(1)¶  return x¶f(); print(f())
+def make(k):¶  def add(x): return x + k¶  k += 1¶  return add¶print(make(1)(1))
+def f():¶  for i in range(5):¶    while True:¶      if i == 2: return i¶      break¶print(f())
+for i in range(3):¶  for j in range(2): pass¶  else: continue¶  print("no")¶else: print(i, j)
+n = 0¶while n < 9:¶  n += 1¶  if n % 2: continue¶  if n > 4: break¶else: print("no")¶print(n)
+x = [1, 2, 3]¶for v in x: x.remove(v)¶print(x)
+len = 3; print(len); del len; print(len([]))
+é = "é"; print(é, (1,¶  2))
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("line", SAME_AS_PYTHON)
+def test_a_program_prints_what_python_prints(line, capsys):
+    program = line.replace("¶", "\n")
+    with contextlib.redirect_stdout(io.StringIO()) as expected:
+        exec(program, {"np": np})
+    run({"program": program})
+    assert capsys.readouterr().out == expected.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        ("class A: pass", "`class` is not supported"),
+        ("try: pass\nexcept: pass", "`try` is not supported"),
+        ("(a := 1)", "`:=` is not supported"),
+        ("def f():\n  global a", "`global` is not supported"),
+        ("x = 1; x.real = 2", "changing an attribute"),
+        ("*a, *b = 1, 2", "`*` in this place"),
+        ("import pandas", "importing `pandas`"),
+        ("break", "outside a loop"),
+        ("for i in []:\n  def f(): continue", "outside a loop"),
+        ("return", "outside a function"),
+        ("x = (", "not valid Python"),
+        ("total = 1; totl", "did you mean `total`"),
+        ("np.sqrtt(1)", "did you mean `np.sqrt`"),
+        ("np.ones(2).meen()", "did you mean `.mean`"),
+        ("a = 1\ndef f(): a += 1\nf()", "before it has a value"),
+        ("def f(a): pass\nf()", "cannot call `f(a)`"),
+        ("a, b = 1, 2, 3", "cannot unpack"),
+        ("{}['k']", "no key 'k'"),
+        ("next(iter([]))", "no next item"),
+        ("del nothing", "not defined"),
+        ("3()", "cannot be called"),
+    ],
+)
+def test_a_mistake_is_named(program, words):
+    with pytest.raises(PlanError) as caught:
+        run({"program": program})
+    assert words in str(caught.value)
+    assert caught.value.span
+
+
+@pytest.mark.parametrize(
+    ("program", "words"),
+    [
+        ("assert 1 > 2, f'{3} apples'", "assertion failed: 3 apples"),
+        ("raise ValueError('no good')", "ValueError: no good"),
+        ("1 / 0", "division by zero"),
+        ("np.linalg.inv(np.zeros((2, 2)))", "ingular"),
+    ],
+)
+def test_values_can_stop_a_run(program, words):
+    with pytest.raises(RunError, match=words):
+        run({"program": program})
+
+
+def test_an_error_in_a_function_has_its_column_and_its_caller():
+    with pytest.raises(PlanError) as caught:
+        run("program: |\n  def f(é):\n    return é + nope\n  f(1)\n")
+    span, caller = caught.value.span, caught.value.caller
+    assert (span.line, span.text[span.column : span.end_column], caller.line) == (3, "nope", 4)
