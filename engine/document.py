@@ -24,7 +24,7 @@ _HINTS = {  # by what the line at fault holds
     r":\s+\{\w+(:[\w.]*)?\}": "put quotes around a path that starts with `{`",
     r":\s+\*": "put quotes around a path that starts with `*`",
     r"\{.*\{\w+\}|\{.*: [^\"',]*[\[?]": "put quotes around a path that stands inside `{...}`",
-    r"^\s*(if|for|while|def) |^\s*\w+ *= ": "write `program: |`, and indent all of its lines below it",
+    r"^\s*(program: |(if|for|while|def) |\w+ *= )": "write `program: |`, and indent its lines",
 }
 
 

@@ -38,7 +38,7 @@ def _spent(record: PassRecord) -> dict[str, Any]:
 
 
 def _line_shares(record: PassRecord) -> dict[int, float]:
-    """Fused lines have no time of their own, so a pass is shared out by the elements of their ops."""
+    """Fused lines have no time of their own, so a pass is shared out by their ops' elements."""
     weights: Counter[int] = Counter()
     for compute in record.plan.computes:
         weights[compute.line or 0] += math.prod(compute.shape)

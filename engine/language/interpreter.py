@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -17,9 +16,9 @@ from ..units import format_size
 from . import python
 from .actions import ACTIONS, spread, unpack
 from .failures import MISTAKES, as_plan_error
+from .functions import Function
 from .guesses import UNKNOWN, Guesses, check_known, stand_in
 from .limits import walkable
-from .members import Method
 from .program import (
     Block,
     Comprehension,
@@ -28,11 +27,10 @@ from .program import (
     Instruction,
     Operand,
     Register,
-    Signature,
     Statement,
 )
 from .scope import Scope, Variable
-from .syntax import MUTATORS
+from .tracing import CHANGE_FIRST, leftover, trace_containers
 
 MOST_CALL_DEPTH = 100
 MEMORY_CHECK_SECONDS = 0.05
@@ -42,27 +40,6 @@ class Jump(NamedTuple):
     op: str
     value: Any = None
     ancestry: int = 0
-
-
-class Function:
-    """A `def` or a `lambda`. Built-ins such as `map` can call it too."""
-
-    def __init__(self, interpreter: Interpreter, definition: Instruction, *defaults: Any) -> None:
-        self.interpreter, self.closure = interpreter, interpreter.scope
-        self.signature: Signature = definition.detail
-        self.body = definition.blocks[0]
-        given = dict(zip(self.signature.defaults, defaults))
-        parameters: Any = self.signature.parameters
-        empty = inspect.Parameter.empty
-        self.binder = inspect.Signature(
-            [inspect.Parameter(*pair, default=given.get(pair[0], empty)) for pair in parameters]
-        )
-
-    def __repr__(self) -> str:
-        return f"<function {self.signature.name}>"
-
-    def __call__(self, /, *args: Any, **options: Any) -> Any:
-        return self.interpreter.enter(self, args, options, {})
 
 
 class Interpreter:
@@ -87,9 +64,7 @@ class Interpreter:
 
     def bind(self, name: str, value: Any, step: Step) -> None:
         """Give the program an input or a parameter."""
-        self.globals.variables[name] = Variable(
-            value, _leftover(value, Trace(step, step.bit)), step
-        )
+        self.globals.variables[name] = Variable(value, leftover(value, Trace(step, step.bit)), step)
 
     def read(self, name: str, span: Span | None) -> tuple[Any, Trace]:
         """An output, once the program has ended. Arrays add to the trace as they are used."""
@@ -128,7 +103,7 @@ class Interpreter:
             limit_bytes, self.evaluator.budget.fixed_bytes
         ):
             raise RunError(
-                f"the program's values have outgrown the memory limit of {format_size(limit_bytes)}",
+                f"the program's values have outgrown the limit of {format_size(limit_bytes)}",
                 span=self.graph.span,
                 hint="keep large data in arrays rather than in lists",
             )
@@ -184,8 +159,8 @@ class Interpreter:
         graph.step = self.trace = trace = Trace(self.step, ancestry)
         graph.span = span
         try:
-            if self.lineage.changed or op in _CHANGE_FIRST:
-                self._trace_containers(op, values)
+            if self.lineage.changed or op in CHANGE_FIRST or op == "call":
+                trace_containers(self.lineage, instruction, values, trace)
             if self.evaluator.dry:
                 check_known(instruction, values, bool(values) and type(values[0]) is Function)
             if action := ACTIONS.get(op):
@@ -202,19 +177,8 @@ class Interpreter:
         graph.step, self.trace, graph.span = outer, outer, outer_span
         if register is None:
             return result
-        self.scope.registers[register.number] = result, _leftover(result, trace)
+        self.scope.registers[register.number] = result, leftover(result, trace)
         return None
-
-    def _trace_containers(self, op: str, values: list[Any]) -> None:
-        first = values[0] if values else None
-        if op in _CHANGE_FIRST:
-            self.lineage.change(first, self.trace)
-        if op in ("member", "index", "put", "for", "if") and not isinstance(first, Array):
-            self.lineage.read(first, self.trace)
-        elif op == "call" and first is len:
-            self.lineage.read(values[-1], self.trace)
-        elif op not in _PASS_ON and type(first) is not Function:
-            self.lineage.read_within(values[op == "update" :], self.trace)
 
     def _skip(self, instruction: Instruction, values: list[Any]) -> Any:
         if instruction.op == "unpack":
@@ -241,44 +205,28 @@ class Interpreter:
 
     def do_unpack(self, instruction: Instruction, value: Any) -> None:
         for part, item in zip(instruction.detail.parts, unpack(instruction.detail, value)):
-            self.scope.registers[part.number] = item, _leftover(item, self.trace)
+            self.scope.registers[part.number] = item, leftover(item, self.trace)
 
     def do_call(self, instruction: Instruction, function: Any, *values: Any) -> Any:
         args, options = spread(instruction.detail, values)
         marks = instruction.detail or [""] * len(values)
-        if type(function) is Function and not {"*", "**"} & {*marks}:
-            callee, *given = self._ancestries
-            self.trace.ancestry = self.control | self.step.bit | callee
-            names = [mark or name for mark, name in zip(marks, _positional(function, len(marks)))]
-            ancestries: dict[str, int] = {}
-            for name, ancestry in zip(names, given):
-                name = name if name in function.binder.parameters else "*"
-                ancestries[name] = ancestries.get(name, 0) | ancestry
-            self.trace.ancestry |= ancestries.pop("*", 0)
-            return self.enter(function, args, options, ancestries)
-        if type(function) is Method and function.name in MUTATORS:
-            self.lineage.change(function.owner, self.trace)
-        return python.call(function, *args, **options)
+        if type(function) is not Function or {"*", "**"} & {*marks}:
+            return python.call(function, *args, **options)
+        callee, *given = self._ancestries
+        shares = function.share(marks, given)
+        self.trace.ancestry = self.control | self.step.bit | callee | shares["*"]
+        return self._enter(function, function.bind(args, options), shares)
 
     def do_function(self, instruction: Instruction, *defaults: Any) -> Function:
-        return Function(self, instruction, *defaults)
+        return Function(instruction, defaults, self.scope, self._enter)
 
-    def enter(
-        self,
-        function: Function,
-        args: Sequence[Any],
-        options: dict[str, Any],
-        ancestries: dict[str, int],
+    def _enter(
+        self, function: Function, arguments: dict[str, Any], ancestries: dict[str, int]
     ) -> Any:
         if self.depth >= MOST_CALL_DEPTH:
             raise PlanError(f"calls are nested past the limit of {MOST_CALL_DEPTH}")
-        try:
-            bound = function.binder.bind(*args, **options)
-        except TypeError as error:
-            raise PlanError(f"cannot call `{function.signature}`: {error}") from None
-        bound.apply_defaults()
         scope = Scope(function.closure, function.signature.local_names)
-        for name, value in bound.arguments.items():
+        for name, value in arguments.items():
             scope.variables[name] = Variable(value, ancestries.get(name, 0), self.step)
         outer, caller = (self.scope, self.control, self.depth), self.graph.span
         self.scope, self.control, self.depth = scope, self.trace.ancestry, self.depth + 1
@@ -366,7 +314,7 @@ class Interpreter:
         return self._loop(instruction, turns(), None)
 
     def _fill(self, register: Register, item: Any) -> None:
-        self.scope.registers[register.number] = item, _leftover(item, self.trace)
+        self.scope.registers[register.number] = item, leftover(item, self.trace)
 
     def _loop(
         self, instruction: Instruction, turns: Iterator[bool], test: Block | None
@@ -428,14 +376,6 @@ class Interpreter:
 
 
 _HANDLERS = {name[3:]: method for name, method in vars(Interpreter).items() if name[:3] == "do_"}
-_CHANGE_FIRST = {"update", "put", "remove"}
-_PASS_ON = {"store", "copy", "discard", "return", "list", "tuple", "dict", "function"}
-
-
-def _positional(function: Function, count: int) -> list[str]:
-    """The parameters that take a call's first arguments, and `*` past them."""
-    most = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return [name for name, kind in function.signature.parameters if kind <= most] + ["*"] * count
 
 
 def _truth(value: Any) -> bool | None:
@@ -444,13 +384,3 @@ def _truth(value: Any) -> bool | None:
         return bool(value)
     except NotKnown:
         return None
-
-
-def _leftover(value: Any, trace: Trace) -> int:
-    """The part of a result's ancestry that it does not carry itself, as an array does."""
-    if type(value) is not Array:
-        return trace.ancestry
-    if value.buffer.writer is None and not value.lenses:
-        value.buffer.writer = Trace(trace.step, trace.ancestry)
-    writer = value.buffer.writer
-    return trace.ancestry & ~writer.ancestry if writer else trace.ancestry

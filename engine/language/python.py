@@ -55,7 +55,7 @@ def _lazy(items: Iterable[Any]) -> Iterator[Any]:
 
 
 def _map(function: Any, *items: Any) -> Iterator[Any]:
-    return _lazy(map(lambda *args: call(function, *args), *items))  # noqa: C417
+    return _lazy(map(lambda *args: call(function, *args), *items))
 
 
 def _filter(function: Any, items: Any) -> Iterator[Any]:

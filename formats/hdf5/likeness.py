@@ -142,11 +142,8 @@ def _place(
         equal = (np.array_equal(other[at], v, equal_nan=dtype.kind == "f") for at, v in pieces())
         return same and other.dtype == dtype and all(equal)
 
-    for number in itertools.count(1):
-        free = name if number == 1 else f"{name}_{number}"
-        other = group.get(free)
-        if fits(other):
-            return other
+    free, numbers = name, itertools.count(2)
+    while not fits(other := group.get(free)):
         if other is not None and MARK in other.attrs and not _in_use(other):
             del group[free]
         if not group.id.links.exists(free.encode()):
@@ -157,6 +154,8 @@ def _place(
             if is_scale:
                 new.make_scale(f"{BARE}{shape[0]:10}" if dtype is None else free)
             return new
+        free = f"{name}_{next(numbers)}"
+    return other
 
 
 def _in_use(coordinate: Any) -> bool:
