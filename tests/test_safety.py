@@ -6,6 +6,7 @@ from matmill.engine import MatmillError, PlanError, RunError, run
 from matmill.engine.language.members import member
 from matmill.engine.language.python import BUILTINS, module
 from matmill.engine.library.registry import Namespace
+from matmill.engine.lineage import Lineage
 
 DOUBLED = "a = ()\nfor _ in range(90): a = (a, a)\n"
 DEEP = "a = ()\nfor _ in range(5000): a = (a,)\n"
@@ -109,6 +110,13 @@ def test_nesting_up_to_the_limits_works():
 def test_an_output_must_be_an_array(value):
     with pytest.raises(PlanError, match="`y` is not an array"):
         run({"program": f"y = {value}"}, returns="y")
+
+
+def test_a_loop_over_a_growing_dict_does_not_walk_it(monkeypatch):
+    monkeypatch.setattr(Lineage, "read_within", lambda _, values, __: walked.extend(values))
+    walked = []
+    run({"program": "d = {}\nfor i in range(3):\n  d[i] = d.get(i, len(d)) + (i in d)"})
+    assert not any(isinstance(value, dict) for value in walked)
 
 
 def test_lists_cannot_outgrow_the_memory_limit():

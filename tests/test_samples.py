@@ -1,0 +1,98 @@
+"""The sample plans, and the examples in the README and the docs."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from matmill.engine import run
+from matmill.engine.language.python import BUILTINS
+
+ROOT = Path(__file__).parents[1]
+PAGES = ["README.md"] + [
+    f"docs/{name}.md" for name in ("plans", "language", "command", "memory", "python")
+]
+EXAMPLES = [
+    pytest.param(kind, code, id=f"{page}-{number}")
+    for page in PAGES
+    for number, (kind, code) in enumerate(
+        re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    )
+]
+
+
+@pytest.fixture(autouse=True)
+def samples(tmp_path, monkeypatch):
+    folder = tmp_path / "sample_data"
+    shutil.copytree(ROOT / "sample_data", folder, ignore=shutil.ignore_patterns("out"))
+    monkeypatch.chdir(folder)
+
+
+def read(path, member):
+    with h5py.File(path) as file:
+        return file[member][()]
+
+
+def close(path, member, expected):
+    np.testing.assert_allclose(read(path, member), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_ridge():
+    run("ridge.yaml")
+    x, y = (read("table.h5", name).astype("f8") for name in ("features", "target"))
+    z = (x - x.mean(axis=0)) / x.std(axis=0)
+    close("out/ridge.h5", "z", z)
+    close("out/ridge.h5", "beta", np.linalg.solve(z.T @ z + 1e-3 * np.eye(8), z.T @ y))
+
+
+def test_detector_and_each_run():
+    run("detector.yaml")
+    run("each_run.yaml")
+    runs = [read(f"frames/run_{n}.h5", "data") * 1.0 - read("dark.h5", "dark") for n in (1, 2, 3)]
+    photons = np.concatenate(runs).clip(0) / 4
+    close("out/detector.h5", "image", photons.mean(axis=0))
+    close("out/detector.h5", "totals", photons.sum(axis=(1, 2)))
+    close("out/run_2_mean.h5", "image", runs[1].mean(axis=0))
+
+
+def test_anomaly():
+    run("anomaly.yaml")
+    packed = read("sea.nc", "sst")
+    sst = np.where(packed == -999, np.nan, packed / 100)
+    close("out/sea.nc", "anomaly", sst - sst.mean(axis=0))
+    close("out/sea.nc", "lat", read("sea.nc", "lat"))
+
+
+def test_power():
+    run("power.yaml")
+    leading = np.linalg.svd(read("table.h5", "features"), full_matrices=False)[2][0]
+    close("out/power.h5", "v", leading * np.sign(leading.sum()))
+
+
+def test_the_script_makes_the_committed_data():
+    runpy.run_path("make_data.py", run_name="__main__")
+    close("table.h5", "features", read(ROOT / "sample_data/table.h5", "features"))
+
+
+@pytest.mark.parametrize(("kind", "code"), EXAMPLES)
+def test_an_example_runs(kind, code, monkeypatch):
+    if kind == "yaml":
+        run(code)
+        return
+    monkeypatch.chdir("..")
+    if kind == "python":
+        exec(code, {})
+    for line in re.findall(r"^matmill (.*)", code, re.MULTILINE):
+        start = "from matmill.cli.main import main; main()"
+        subprocess.run([sys.executable, "-c", start, *shlex.split(line, comments=True)], check=True)
+
+
+def test_the_listed_builtins_are_the_real_ones():
+    listed = re.search(r"Built-ins \| `(.*)`", (ROOT / "docs/language.md").read_text())[1]
+    assert set(listed.split()) == {*BUILTINS, "print"} - {"np", "mm", "Ellipsis", "__name__"}
