@@ -28,8 +28,12 @@ MM = types.SimpleNamespace(
     erf=scipy.special.erf,
     sigmoid=scipy.special.expit,
     softmax=lambda x, axis=-1: scipy.special.softmax(x, axis),
-    logsumexp=lambda x, axis=None, keepdims=False: scipy.special.logsumexp(x, axis, keepdims=keepdims),
-    group=lambda x, labels, n, how: np.stack([getattr(np, how)(x[labels == g], axis=0) for g in range(n)]),
+    logsumexp=lambda x, axis=None, keepdims=False: scipy.special.logsumexp(
+        x, axis, keepdims=keepdims
+    ),
+    group=lambda x, labels, n, how: np.stack(
+        [getattr(np, how)(x[labels == g], axis=0) for g in range(n)]
+    ),
     rolling=_rolling,
     topk=_topk,
     cdist=lambda a, b, metric="euclidean": scipy.spatial.distance.cdist(a, b, metric).astype(

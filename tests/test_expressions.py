@@ -55,7 +55,11 @@ def files(tmp_path_factory):
 def leaves(value, path):
     if not isinstance(value, tuple | list):
         return {path: value}
-    return {name: leaf for at, item in enumerate(value) for name, leaf in leaves(item, f"{path}[{at}]").items()}
+    return {
+        name: leaf
+        for at, item in enumerate(value)
+        for name, leaf in leaves(item, f"{path}[{at}]").items()
+    }
 
 
 @pytest.mark.parametrize("how", RUNS)
@@ -65,6 +69,10 @@ def test_expression(number, how, files):
     program = f"{setup}\nresult = {expression}\n"
     wanted = leaves(numpy_scope(program, INPUTS)["result"], "result")
     program += "".join(f"r{at} = {path}\n" for at, path in enumerate(wanted))
-    got = run({"inputs": files, "program": program}, returns=[f"r{at}" for at in range(len(wanted))], **RUNS[how])
+    got = run(
+        {"inputs": files, "program": program},
+        returns=[f"r{at}" for at in range(len(wanted))],
+        **RUNS[how],
+    )
     for value, (path, want) in zip(got.values(), wanted.items()):
         assert_same(value, want, f"{path} of {CASES[number]}")

@@ -15,6 +15,7 @@ from ...formats.base import Region, Shape
 from ..errors import PlanError, Span
 
 MAX_ELEMENTS = 1 << 48
+FEW_ELEMENTS = 1 << 15
 
 Axes = tuple[int | None, ...]
 """For each axis of one array, the axis of another that it follows, if any."""
@@ -56,7 +57,7 @@ class Node:
 
     __slots__ = (  # noqa: RUF023
         "op", "args", "attrs", "shape", "dtype", "size", "digest",
-        "value", "span", "bounds", "weight", "__weakref__",
+        "value", "span", "bounds", "weight", "rounds", "__weakref__",
     )  # fmt: skip
 
     def __init__(
@@ -72,7 +73,8 @@ class Node:
         self.value: Any = None
         self.span: Span | None = None
         self.bounds: tuple[int, int] | None = None  # of an integer node's values, where proven
-        self.weight: int = 1 + sum([arg.weight for arg in args])  # at least its pending nodes
+        self.weight = self.rounds = 0
+        self.recount()
 
     @property
     def ndim(self) -> int:
@@ -82,8 +84,23 @@ class Node:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    def recount(self) -> None:
+        """Bounds on the pending nodes behind this one, and on the passes that must follow one
+        another to compute it.
+        """
+        self.weight = 1 + sum([arg.weight for arg in self.args])
+        self.rounds = max([arg.rounds for arg in self.args], default=0) + self.gathers
+
+    @property
+    def gathers(self) -> bool:
+        """Whether it reduces something large to something small."""
+        return self.op.kind == "reduce" and self.size <= FEW_ELEMENTS < max(
+            [arg.size for arg in self.args]
+        )
+
     def settle(self, value: Any) -> Node:
-        self.op, self.args, self.attrs, self.weight = DATA, (), None, 0
+        self.op, self.args, self.attrs = DATA, (), None
+        self.weight = self.rounds = 0
         self.value = value
         return self
 

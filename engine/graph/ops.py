@@ -88,6 +88,8 @@ _COUNT = "uint64({1}) < uint64({bits})"
 BROADCAST = Op("broadcast", lambda x: x, {ALL: "{0}"})
 ASTYPE = Op("astype", lambda x: x, {ALL: "{0}"})
 WHERE = Op("where", np.where, {ALL: "where({0}, {1}, {2})"})
+PACK = Op("pack", lambda x: x)
+"""A copy in C order, which a pass makes of a transposed block before writing it."""
 CHECKED = Op("checked")
 """Its first argument, provided that the second, which holds overflow sites, is all zero."""
 
@@ -95,6 +97,7 @@ _ROWS = [
     BROADCAST,
     ASTYPE,
     WHERE,
+    PACK,
     Op("add", np.add, {"f": "{0} + {1}", "iu": _wrapping("+"), "b": "{0} | {1}"}),
     Op("subtract", np.subtract, {"f": "{0} - {1}", "iu": _wrapping("-")}),
     Op("multiply", np.multiply, {"f": "{0} * {1}", "iu": _wrapping("*"), "b": "{0} & {1}"}),

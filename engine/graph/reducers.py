@@ -2,12 +2,13 @@
 
 Kernel text sees the state as s0, s1, ..., an element of each operand as x and y, and its flat
 index over the reduced axes as i. `step` folds one element. `row` folds a whole row in loops that
-vectorise, each written `for row:`.
+vectorise, each written `for row:`. `columns`, if given, folds many rows into a row of states.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ class Reducer(NamedTuple):
     into: Callable[..., None] | None = None
     """In place of `fold`: `(state, axes, origin, compiled, *operands)` updates the state."""
     ufunc: np.ufunc | None = None
+    columns: str = ""
 
     @property
     def op(self) -> Op:
@@ -68,7 +70,9 @@ def _arithmetic(name: str, ufunc: np.ufunc, fold_in: str) -> Reducer:
     )
 
 
-def _contract(axes: tuple[int, ...], dtype: np.dtype, x: np.ndarray, y: np.ndarray) -> State:
+def _contract(
+    axes: tuple[int, ...], dtype: np.dtype, x: np.ndarray, y: np.ndarray, out: Any = None
+) -> State:
     """sum(x * y, axes) as one matrix product. A reduced axis is whole in both operands."""
     kept = [a for a in range(x.ndim) if a not in axes]
     left = [a for a in kept if y.shape[a] == 1 != x.shape[a]]
@@ -80,6 +84,9 @@ def _contract(axes: tuple[int, ...], dtype: np.dtype, x: np.ndarray, y: np.ndarr
     a = x.astype(dtype, copy=False).transpose([*batch, *left, *axes, *right]).reshape(*stack, m, k)
     b = y.astype(dtype, copy=False).transpose([*batch, *left, *axes, *right]).reshape(*stack, k, n)
     order = [*batch, *left, *right, *axes]
+    if out is not None and (target := out.transpose(order)).flags.c_contiguous:
+        np.matmul(a, b, out=target.reshape(*stack, m, n))
+        return (out,)
     product = np.matmul(a, b).reshape([1 if a in axes else shape[a] for a in order])
     return (product.transpose([order.index(a) for a in range(x.ndim)]),)
 
@@ -162,8 +169,8 @@ i = index_at(first)
 # from an origin among the data keeps every digit far from zero, and gives a constant exactly 0.
 
 
-def _fold_deviations(axes: tuple[int, ...], _: np.dtype, x: np.ndarray, keep: np.ndarray) -> State:
-    dense = keep.size == 1 and bool(keep.all())
+def _fold_deviations(axes: tuple[int, ...], _: np.dtype, x: np.ndarray, keep: Any = None) -> State:
+    dense = keep is None
     count = np.float64(math.prod(x.shape[a] for a in axes))
     if not dense:
         x = np.where(keep, x, 0)
@@ -212,20 +219,36 @@ if count:
     s2 += gap * share
     s0 += count"""
 
+# While the rows go by, s2 and s3 are plain sums about an origin that was moved to the mean.
+_DEVIATIONS_COLUMNS = """for row:
+    origin = where(s0 == 0, float64(first), s1 + s2)
+    rest = where(s0 == 0, 0.0, s2 - (origin - s1))
+    s1, s2, s3 = origin, s0 * rest, s3 + s0 * rest * rest
+for rows:
+    for row:
+        d = x - s1
+        s2 += d
+        s3 += d * d
+for row:
+    s0 += rows
+    mean = s2 / s0
+    squares = s3 - s2 * mean
+    s2, s3 = mean, where(squares < 0, 0.0, squares)"""
+
 SUM = _arithmetic("sum", np.add, "add")
 PROD = _arithmetic("prod", np.multiply, "multiply")
 DOT = SUM._replace(
     name="dot",
     fold=_contract,
-    step="s0 = add(s0, multiply(like(s0, x), y))",
+    step="s0 = fused_multiply_add(s0, x, y)",
     row="for row:\n    s0 = add_product(s0, x, y)",
 )
 MAX = _extreme("max", np.maximum, ">")
 MIN = _extreme("min", np.minimum, "<")
 ARGMAX = _arg_extreme("argmax", np.argmax, np.greater, ">")
 ARGMIN = _arg_extreme("argmin", np.argmin, np.less, "<")
-DEVIATIONS = Reducer(
-    "deviations",
+MASKED_DEVIATIONS = Reducer(
+    "masked_deviations",
     start=lambda *_: (np.array(0.0),) * 4,
     fold=_fold_deviations,
     merge=_merge_deviations,
@@ -234,6 +257,12 @@ DEVIATIONS = Reducer(
     rounds=True,
 )
 """The sum of squared deviations of x from its mean, over the elements where y is true."""
+DEVIATIONS = MASKED_DEVIATIONS._replace(
+    name="deviations",
+    step=re.sub(r"\by\b", "True", _DEVIATIONS_STEP),
+    row=re.sub(r"\by\b", "True", _DEVIATIONS_ROW),
+    columns=_DEVIATIONS_COLUMNS,
+)
 
 WIDE_ROW_ELEMENTS = 256  # from here on, a call for each row beats `ufunc.at`
 
@@ -264,22 +293,37 @@ GROUPED = {reducer: _grouped(reducer) for reducer in (SUM, PROD, MAX, MIN)}
 """Their labels vary only along the reduced axes, and must be in range."""
 
 REDUCERS = {
-    r.name: r for r in (SUM, PROD, DOT, MAX, MIN, ARGMAX, ARGMIN, DEVIATIONS, *GROUPED.values())
+    r.name: r
+    for r in (
+        SUM,
+        PROD,
+        DOT,
+        MAX,
+        MIN,
+        ARGMAX,
+        ARGMIN,
+        DEVIATIONS,
+        MASKED_DEVIATIONS,
+        *GROUPED.values(),
+    )
 }
 
 
-def folded(
+def fold_whole(
     reducer: Reducer,
     axes: tuple[int, ...],
-    shape: Shape,
-    dtype: np.dtype,
+    out: np.ndarray,
     *operands: np.ndarray,
     compiled: bool = False,
-) -> np.ndarray:
-    """The result for operands whose reduced axes are whole."""
-    if reducer.fold:
-        return np.asarray(reducer.fold(axes, dtype, *operands)[-1], dtype)
-    assert reducer.into
-    state = tuple(np.full(shape, part) for part in reducer.start(operands[0].dtype, dtype))
-    reducer.into(state, axes, 0, compiled, *operands)
-    return np.asarray(state[-1], dtype)
+) -> None:
+    """Put into `out` the result for operands whose reduced axes are whole."""
+    if reducer.into:
+        state = tuple(
+            np.full(out.shape, part) for part in reducer.start(operands[0].dtype, out.dtype)
+        )
+        reducer.into(state, axes, 0, compiled, *operands)
+    else:
+        assert reducer.fold
+        state = reducer.fold(axes, out.dtype, *operands, *[out] * (reducer is DOT))
+    if state[-1] is not out:
+        np.copyto(out, state[-1], casting="unsafe")

@@ -17,6 +17,7 @@ from .source import Loops, pointers, write_source
 LONGEST_LITERAL_ROW = 128  # a row up to this long is compiled in, which removes its loop's ends
 LONGEST_LITERAL_STRIDE = 4
 NARROW_COLUMNS = 4
+FEWEST_ROWS_AT_ONCE = 4
 
 
 class Word(NamedTuple):
@@ -103,7 +104,7 @@ class Binding:
         bases = [slot for slot, _ in operands]
         scales = [self.slots[s].dtype.itemsize * (self.slots[s].place != "tile") for s in bases]
         folds = first.kind == "reduce"
-        guide = max(strides, key=lambda row: sum(map(bool, row))) if folds else strides[-1]
+        guide = [sum(map(abs, column)) for column in zip(*strides)] if folds else strides[-1]
         keyed = []
         if folds and REDUCERS[first.name].keyed:
             keyed, strides[-1][first.attrs[0]] = [Word(strides[-1][first.attrs[0]])], 0
@@ -141,6 +142,10 @@ class Binding:
             nest[-2:] = nest[-1], nest[-2]  # a few columns fold faster one after another
 
         shape = _literals(nest)
+        if folds and REDUCERS[first.name].columns and len(nest) > 1:
+            rows, row = nest[-2:]
+            down = row.strides[state] and not rows.strides[state]
+            shape = shape._replace(columns=bool(down) and rows.length >= FEWEST_ROWS_AT_ONCE)
         words = [
             Word(loop.length, on_last_tile=loop.last_length - loop.length)
             for loop, literal in zip(nest, shape.lengths)

@@ -76,6 +76,12 @@ def _add_product(builder: Any, kind: Any, total: Any, a: Any, b: Any) -> Any:
     return _instruction("add", flags)(builder, kind, total, product)
 
 
+def _fused_multiply_add(builder: Any, kind: Any, total: Any, a: Any, b: Any) -> Any:
+    if isinstance(kind, types.Float):
+        return _llvm("fmuladd")(builder, kind, a, b, total)
+    return builder.add(total, builder.mul(a, b))
+
+
 def _not_a_number(_builder: Any, kind: Any, like: Any) -> Any:
     return ir.Constant(like.type, math.nan) if isinstance(kind, types.Float) else like
 
@@ -125,7 +131,9 @@ NAMES: dict[str, Any] = {
     "max_any_order": _binary(_extreme("max")),
     "min_any_order": _binary(_extreme("min")),
     "add_product": intrinsic(lambda _, total, a, b: _cast_all(_add_product, total, a, b)),
-    "like": _binary(lambda _builder, _kind, _model, value: value),
+    "fused_multiply_add": intrinsic(
+        lambda _, total, a, b: _cast_all(_fused_multiply_add, total, a, b)
+    ),
     "not_a_number": _unary(_not_a_number),
     "philox0": _philox(0),
     "philox1": _philox(1),

@@ -6,6 +6,7 @@ Numbers are arguments, so a loop that changes them compiles once.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from ..graph.ops import ASTYPE, ELEMENTWISE, WHERE, for_dtype, has_kernels
 from ..graph.reducers import DOT, REDUCERS
 from ..schedule.passes import Compute, Operand, Slot, Stage
 
+NARROW_PRODUCT = 32
 SHORTEST_VECTOR_ROW = 12  # shorter rows are unrolled, and vectorised across rows instead
 
 
@@ -28,6 +30,7 @@ class Loops(NamedTuple):
 
     lengths: tuple[int | None, ...]
     strides: tuple[tuple[int | None, ...], ...]
+    columns: bool = False  # whether the last loop but one folds many rows into a row of states
 
 
 def has_kernel(compute: Compute, slots: Sequence[Slot]) -> bool:
@@ -41,11 +44,16 @@ def has_kernel(compute: Compute, slots: Sequence[Slot]) -> bool:
         ) is not None
     if compute.kind != "reduce" or not REDUCERS[compute.name].step:
         return False
-    if compute.name == DOT.name:  # BLAS is better wherever both operands are used repeatedly
-        needed = sum(n > 1 for n in compute.shape)
-        covered = [sum(axis is not None for axis in axes) for _, axes in compute.operands]
-        return needed in covered and compute.dtype.itemsize == 8
-    return True
+    return compute.name != DOT.name or (compute.dtype.itemsize == 8 and not _suits_blas(compute))
+
+
+def _suits_blas(dot: Compute) -> bool:
+    """BLAS pays for repacking its operands only if each element is then used many times."""
+    uses = [
+        math.prod(n for n, axis in zip(dot.shape, axes) if axis is None) for _, axes in dot.operands
+    ]
+    small = min(math.prod(dot.shape) // count for count in uses)
+    return min(uses) > 1 and (min(uses) > NARROW_PRODUCT or small > NARROW_PRODUCT * 64)
 
 
 def pointers(stage: Stage, slots: Sequence[Slot]) -> list[Operand]:
@@ -81,7 +89,9 @@ def write_source(stage: Stage, slots: Sequence[Slot], loops: Loops) -> str:
         f"for {counter} in range({f'n{depth}' if n is None else n}):"
         for depth, (counter, n) in enumerate(zip(counters, loops.lengths))
     ]
-    if stage[0].kind == "reduce":
+    if loops.columns:
+        body, heads = _columns(stage[0], cells, heads[-2:], f"n{len(heads) - 2}"), heads[:-1]
+    elif stage[0].kind == "reduce":
         body = _fold(stage[0], slots, cells, heads[-1], f"i0 + {offsets[-1]}", loops)
     else:
         body = _map(stage, slots, cells, heads[-1])
@@ -184,3 +194,13 @@ def _fold(
         margin, found, _ = line.partition("for row:")
         row += [margin + part for part in (head, *_indent(loads))] if found else [line]
     return [*take, *row, *give]
+
+
+def _columns(compute: Compute, cells: dict[Operand, str], heads: list[str], rows: str) -> list[str]:
+    x = cells[compute.operands[0]]
+    names = {f"s{part}": cells[result] for part, result in enumerate(compute.results)}
+    names |= {"x": x, "first": re.sub(rf"\bk{rows[1:]}\b", "0", x), "rows": rows}
+    text = (
+        REDUCERS[compute.name].columns.replace("for rows:", heads[0]).replace("for row:", heads[1])
+    )
+    return re.sub(r"\b(s\d|x|first|rows)\b", lambda found: names[found[0]], text).splitlines()

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph.build import astype, broadcast, staged, view, window
-from ..graph.calls import per_block
+from ..graph.calls import copy_into, per_block
 from ..graph.gathers import Merge, Regroup
 from ..graph.moves import concatenate, move, reshape
 from ..graph.node import Node, constant
@@ -114,7 +114,8 @@ def stable_order(x: np.ndarray) -> np.ndarray:
 def sort_lanes(x: np.ndarray) -> np.ndarray:
     """NumPy's vectorised sorts take nothing narrower than 32 bits."""
     narrow = x.dtype.kind in "iuf" and x.dtype.itemsize == 2
-    lanes = x.astype(x.dtype.kind + "4" if narrow else x.dtype, order="C")
+    lanes = np.empty(x.shape, x.dtype.kind + "4" if narrow else x.dtype)
+    copy_into(lanes, x)
     lanes.sort()
     return lanes
 

@@ -12,7 +12,7 @@ from ..graph.moves import Update, move, window_on
 from ..graph.node import Axes, Node
 from .array import Array, Lens, Masked, as_array, as_node, broadcasts_to, describe
 from .elementwise import convert
-from .registry import METHODS
+from .registry import METHODS, define
 from .shapes import inverse_view
 
 
@@ -138,5 +138,11 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     return part.assign(fitted(value, part.shape, x))
 
 
+class _Keys:
+    def __getitem__(self, key: Any) -> Any:
+        return key
+
+
+define("np.s_", _Keys(), "Reads no data.")
 METHODS["__getitem__"] = get_item
 METHODS["__setitem__"] = set_item

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import PlanError
-from ..graph.build import apply, astype, broadcast, reduce, view
+from ..graph.build import apply, astype, broadcast, reduce, staged, view
 from ..graph.node import Node, constant
 from ..graph.overflow import FLOAT, bounds_of, corners, guard, narrowed, strays
 from ..graph.reducers import DOT, SUM, widened
@@ -24,6 +24,7 @@ from .shapes import diagonal, moveaxis, ravel, stack_arrays
 from .typed import as_dtype, call_ufunc, common_shape, promoted
 
 product = family("Block by block through BLAS or a kernel, in the pass that computes its operands.")
+NARROW_ELEMENTS = 2048
 Names = Sequence[Hashable]
 
 
@@ -32,7 +33,15 @@ def _dot(a: Node, b: Node, axes: tuple[int, ...], dtype: np.dtype) -> Node:
     loop = np.broadcast_shapes(a.shape, b.shape)
     if loop in (a.shape, b.shape):
         return reduce(DOT, [a, b], axes, widened(dtype))
-    return reduce(DOT, [astype(a, dtype), astype(b, dtype)], axes, dtype)
+    a, b = astype(a, dtype), astype(b, dtype)
+    if (
+        b.size <= NARROW_ELEMENTS < a.size
+        and max(axes) == len(loop) - 1
+        and len(axes) == 1
+        and len(loop) == 3
+    ):
+        b = view(staged(view(b, (0, 2, 1))), (0, 2, 1))  # a kernel vectorises along b's rows
+    return reduce(DOT, [a, b], axes, dtype)
 
 
 def _summed_product(a: Node, b: Node, axes: tuple[int, ...]) -> Node:

@@ -16,7 +16,18 @@ from ..graph.build import BOOL, astype, broadcast, reduce, view, with_ndim
 from ..graph.node import Node, constant
 from ..graph.ops import CHECKED
 from ..graph.overflow import FLOAT, bounds_of, flagged, guard, narrowed, strays
-from ..graph.reducers import ARGMAX, ARGMIN, DEVIATIONS, MAX, MIN, PROD, SUM, Reducer, widened
+from ..graph.reducers import (
+    ARGMAX,
+    ARGMIN,
+    DEVIATIONS,
+    MASKED_DEVIATIONS,
+    MAX,
+    MIN,
+    PROD,
+    SUM,
+    Reducer,
+    widened,
+)
 from .array import Array, as_array, as_node, broadcasts_to
 from .elementwise import choose, convert, imag, isclose, real, ufunc
 from .registry import reduction
@@ -198,9 +209,11 @@ def _spread(skips_nan: bool, root: bool) -> Callable[..., Array]:
         if x.dtype.kind == "m":
             raise PlanError("time spans have no variance", hint="divide by a unit first")
         keep = _present(x, where) if skips_nan else where
-        mask = constant(True) if keep is True else _mask(x, keep).node
+        reducer, mask = (
+            (DEVIATIONS, []) if keep is True else (MASKED_DEVIATIONS, [_mask(x, keep).node])
+        )
         parts = [real(x), imag(x)] if x.dtype.kind == "c" else [x]
-        first, *rest = [Array(reduce(DEVIATIONS, [part.node, mask], axes, FLOAT)) for part in parts]
+        first, *rest = [Array(reduce(reducer, [part.node, *mask], axes, FLOAT)) for part in parts]
         freedom = ufunc(
             np.subtract, _counted(x, keep, axes), ddof if correction is None else correction
         )

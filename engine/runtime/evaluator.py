@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -33,6 +34,7 @@ from .runner import DoesNotFit, Runner, span_of
 from .small import SMALL_BYTES, Small
 
 MOST_PENDING = 256  # nodes behind one value; more are computed, which bounds recursion and kernels
+MOST_ROUNDS = 4
 READS_WORTH_A_COPY = {True: 1, False: 3}  # other passes over an input, by whether it is encoded
 
 
@@ -67,6 +69,7 @@ class Evaluator:
         )
         self.small = Small(small_bytes, dry, self.hold, self._in_kernel)
         self._small_passes: dict[Any, Pass] = {}
+        self._waits: WeakKeyDictionary[Node, list[ref[Node]]] = WeakKeyDictionary()
         self._passes_over: Counter[bytes] = Counter()
 
     @contextmanager
@@ -90,17 +93,23 @@ class Evaluator:
             values = [self.small.compute(part) for part in parts]
             faulty = node.op is CHECKED and isinstance(values[1], np.ndarray) and values[1].any()
             return node if faulty else parts[0]
-        if node.weight > MOST_PENDING:
-            behind = pending(parts)
-            if len(behind) > MOST_PENDING:
-                small = [n for n in behind if n.nbytes <= SMALL_BYTES and n.op is not CHECKED]
-                inner = {arg for outer in small for arg in outer.args}
-                self.force([n for n in small if n not in inner])
-                if len(pending(parts)) > MOST_PENDING * 3 // 4:
-                    self.force(parts)
-            if node.value is None:
-                node.weight = len(pending([node]))
+        if node.rounds > MOST_ROUNDS or node.weight > MOST_PENDING:
+            self._catch_up(node, parts)
         return node
+
+    def _catch_up(self, node: Node, parts: Sequence[Node]) -> None:
+        """Waiting lets passes be shared, but not those that must follow one another anyway."""
+        behind = _recounted(node)
+        if node.rounds > MOST_ROUNDS:
+            self.force([n for n in behind if n.gathers and n.rounds < node.rounds])
+            behind = _recounted(node)
+        if len(behind) > MOST_PENDING:
+            small = [n for n in behind if n.nbytes <= SMALL_BYTES and n.op is not CHECKED]
+            inner = {arg for outer in small for arg in outer.args}
+            self.force([n for n in small if n not in inner])
+            if len(pending(parts)) > MOST_PENDING * 3 // 4:
+                self.force(parts)
+            _recounted(node)
 
     def hold(self, node: Node, value: Any) -> None:
         self.pool.hold(node, value)
@@ -159,22 +168,28 @@ class Evaluator:
         computed on the way: more may then be ready.
         """
         ready: list[Sweep] = []
+        small: list[Node] = []
         stack, seen, advanced = list(reversed(goals)), set(), False
         while stack:
             goal = stack.pop()
             if goal in seen:
                 continue
             seen.add(goal)
-            if self.small.covers(goal.node) and not (goal.sink and in_memory(goal.node.value)):
-                self.small.compute(goal.node)
+            node = goal.node
+            if self.small.is_step(node) and (waits := [a for a in node.args if a.value is None]):
+                stack += map(Goal, reversed(waits))
+                small.append(node)
+                continue
+            if self.small.covers(node) and not (goal.sink and in_memory(node.value)):
+                self.small.compute(node)
                 advanced = True
                 continue
-            if goal.node.op is STAGED and goal.sink is None:
-                (inner,) = goal.node.args
+            if node.op is STAGED and goal.sink is None:
+                (inner,) = node.args
                 if inner.value is None:
                     stack.append(Goal(inner))
                 else:
-                    self.pool.hold(goal.node, inner.value)
+                    self.pool.hold(node, inner.value)
                     advanced = True
                 continue
             waits = (
@@ -187,6 +202,13 @@ class Evaluator:
                 except Blocked as reason:
                     blocked[goal], waits = reason.with_traceback(None), reason.cuts
             stack += map(Goal, reversed(waits))
+        for node in reversed(small) if advanced else ():
+            if (
+                node.value is None
+                and all(arg.value is not None for arg in node.args)
+                and self.small.covers(node)
+            ):
+                self.small.compute(node)
         for goal in blocked.keys() - seen:
             del blocked[goal]
         return [] if advanced else sorted(ready, key=lambda sweep: sweep.roots[0].goal in goals)
@@ -197,11 +219,15 @@ class Evaluator:
         for node in list(self.graph.reductions.values()):
             if node.value is not None:
                 del self.graph.reductions[node.digest]
-            elif node.nbytes <= self.planner.sizes.target_bytes and Goal(node) not in known:
+                continue
+            waits = [cut() for cut in self._waits.get(node, ())]
+            if Goal(node) in known or any(cut and cut.value is None for cut in waits):
+                continue
+            if node.nbytes <= self.planner.sizes.target_bytes and not self.small.is_step(node):
                 try:
                     sweeps.append(self.planner.plan(Goal(node)))
-                except Blocked:
-                    continue
+                except Blocked as reason:
+                    self._waits[node] = [ref(cut) for cut in reason.cuts]
         return sweeps
 
     def _merged(self, sweeps: list[Sweep]) -> Sweep:
@@ -229,6 +255,7 @@ class Evaluator:
                 leaf.value is None
                 or in_memory(leaf.value)
                 or leaf in taken
+                or leaf in self.pool.evicted
                 or not split <= set(labels)
             ):
                 continue
@@ -248,10 +275,12 @@ class Evaluator:
         needed_bytes = 0
         for sweep in options:
             try:
-                fitted = self.runner.fit(sweep, self.planner.sizes, self.open_leaf)
+                fitted = self.runner.fit(sweep, self.planner.sizes)
             except DoesNotFit as failure:
                 needed_bytes = failure.needed_bytes
                 continue
+            if fitted is None:
+                return
             self.runner.run(sweep, fitted)
             written.update(root.goal for root in sweep.roots if root.goal.sink)
             return
@@ -262,7 +291,8 @@ class Evaluator:
         blocked.clear()
 
     def _can_keep(self, node: Node) -> bool:
-        return node.nbytes <= (self.budget.pool_bytes - self.pool.used_bytes) // 2
+        room_bytes = self.budget.pool_bytes - self.pool.used_bytes
+        return node.nbytes <= room_bytes // 2 and node not in self.pool.evicted
 
     def open_leaf(self, node: Node) -> Any:
         """What a pass reads for a node: its value, or a source that computes its regions."""
@@ -281,7 +311,7 @@ class Evaluator:
         if node.op is STAGED or node.nbytes <= self.planner.sizes.target_bytes:
             raise Blocked([node])
         sweep = self.planner.plan(Goal(node), streamed=True)
-        plan, inputs = lower(sweep, self.planner.sizes, self.open_leaf, self.chooser)
+        plan, inputs = lower(sweep, self.planner.sizes, self.chooser)
         counts = [
             cached_chunks(plan, number, value, on_grid=False) for number, value in enumerate(inputs)
         ]
@@ -307,9 +337,18 @@ class Evaluator:
             sweep = Planner(unbounded, self._can_keep, self.open_leaf).plan(
                 Goal(node), streamed=True
             )
-            self._small_passes[key] = lower(sweep, unbounded, self.open_leaf, self.chooser)[0]
+            self._small_passes[key] = lower(sweep, unbounded, self.chooser)[0]
         out = Kept(np.empty(node.shape, node.dtype))
         self.runner.executor.run(
             self._small_passes[key], [arg.value for arg in args], [out], 1, lambda _: None
         )
         return out.value
+
+
+def _recounted(node: Node) -> list[Node]:
+    """The pending nodes behind one, with their counts brought up to date."""
+    behind = pending([node])
+    for place, inner in enumerate(behind, 1):
+        inner.recount()
+        inner.weight = min(inner.weight, place)
+    return behind

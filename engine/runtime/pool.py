@@ -42,6 +42,7 @@ class Pool:
         self.dry = dry
         self.used_bytes = 0
         self.spilled_bytes = 0
+        self.evicted: weakref.WeakSet[Node] = weakref.WeakSet()  # not worth bringing back
         self._entries: dict[bytes, _Entry] = {}
 
     def allocate(self, shape: Shape, dtype: np.dtype, spill: bool) -> Any:
@@ -86,6 +87,7 @@ class Pool:
             ):
                 node.settle(entry.home or self._spill(node.value))
                 self._forget(key)
+                self.evicted.add(node)
             if self.used_bytes <= most_bytes:
                 return True
         return False

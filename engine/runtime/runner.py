@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,8 +53,11 @@ class Runner:
         self.repeats_on_data = False
         self.seconds = 0.0
 
-    def fit(self, sweep: Sweep, sizes: Sizes, open_leaf: Callable[[Node], Any]) -> Fitted:
-        """Raises `DoesNotFit` if even one worker with the least block is too much."""
+    def fit(self, sweep: Sweep, sizes: Sizes) -> Fitted | None:
+        """Raises `DoesNotFit` if even one worker with the least block is too much.
+
+        None if kept values had to be spilled: the sweep must then be planned again.
+        """
         spills, results_bytes = [], 0
         for root in sweep.roots:
             size_bytes = sum(root.goal.node.size * dtype.itemsize for dtype in _kept_dtypes(root))
@@ -71,7 +74,7 @@ class Runner:
                 if smaller is sizes
                 else choose_block(sweep.extents, sweep.footprints, smaller)
             )
-            plan, inputs = lower(sweep._replace(choice=choice), smaller, open_leaf, self.chooser)
+            plan, inputs = lower(sweep._replace(choice=choice), smaller, self.chooser)
             fitted = Fitted(plan, inputs, spills, results_bytes, worker_bytes(plan, inputs, sinks))
             room_bytes = self.budget.free_bytes - self.pool.used_bytes - results_bytes
             if best and best.worker_bytes <= room_bytes and choice.cost > 1.5 * sweep.choice.cost:
@@ -86,8 +89,7 @@ class Runner:
         if self.pool.used_bytes > self.budget.free_bytes - needed_bytes:
             if not self.pool.shrink(self.budget.free_bytes - needed_bytes):
                 raise DoesNotFit(needed_bytes + self.pool.used_bytes)
-            del best, fitted, inputs  # what was spilled is now read from its file
-            return self.fit(sweep, sizes, open_leaf)
+            return None
         return best
 
     def run(self, sweep: Sweep, fitted: Fitted) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from ...formats.base import Meter
 from ..graph.node import Node
 from ..graph.ops import CHECKED
-from ..graph.reducers import REDUCERS, folded
+from ..graph.reducers import REDUCERS, fold_whole
 from ..schedule.blocks import part_cost
 from ..schedule.passes import as_index, hull
 from ..schedule.sweep import in_memory, leaf_footprint
@@ -39,10 +39,17 @@ class Small:
     ) -> None:
         self.limit_bytes, self.dry, self.hold, self.in_kernel = limit_bytes, dry, hold, in_kernel
 
+    def _fits(self, node: Node) -> bool:
+        arithmetic = node.op.kind in ("elementwise", "reduce")
+        return node.nbytes <= (self.limit_bytes if arithmetic or self.limit_bytes else SMALL_BYTES)
+
+    def is_step(self, node: Node) -> bool:
+        """Whether a pending node can be computed here once its arguments are."""
+        return node.value is None and self._fits(node) and all(map(self._fits, node.args))
+
     def covers(self, node: Node, seen: set[Node] | None = None) -> bool:
         kind = node.op.kind
-        arithmetic = kind in ("elementwise", "reduce")
-        if node.nbytes > (self.limit_bytes if arithmetic or self.limit_bytes else SMALL_BYTES):
+        if not self._fits(node):
             return False
         if node.value is not None:
             return in_memory(node.value) or self._cheap(node.value, tuple(map(range, node.shape)))
@@ -83,15 +90,15 @@ class Small:
             raise_on_overflow((args[1],))
             return args[0]
         if node.op.kind == "staged":
-            return args[0]
+            return np.asarray(args[0], order="C")
         if node.op.kind == "view":
             return viewed(args[0], node.attrs)
         if node.op.rounds and (value := self.in_kernel(node)) is not None:
             return value
-        if node.op.kind == "reduce":
-            return folded(REDUCERS[node.op.name], node.attrs, node.shape, node.dtype, *args)
         out = np.empty(node.shape, node.dtype)
-        if node.op.kind == "move":
+        if node.op.kind == "reduce":
+            fold_whole(REDUCERS[node.op.name], node.attrs, out, *args)
+        elif node.op.kind == "move":
             node.attrs.fill(whole, out, Arguments(args, Meter(), 0))
         else:
             apply_op(node.op.kind, node.op.name, node.attrs, args, out, (None,) * node.ndim)

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from ...formats.base import Meter, Region, Shape
-from ..graph.calls import CALLS
+from ..graph.calls import CALLS, copy_into
 from ..graph.ops import ELEMENTWISE
-from ..graph.reducers import REDUCERS, State, folded
+from ..graph.reducers import REDUCERS, State, fold_whole
 from ..kernels.binding import Binding
 from ..kernels.loader import loader
 from ..schedule.passes import (
@@ -285,11 +285,7 @@ def _numpy_step(layout: Layout, compute: Compute, block: Region) -> None:
         return apply_op(compute.kind, compute.name, compute.attrs, args, outs[0], compute.labels)
     reducer = REDUCERS[compute.name]
     if layout.plan.slots[compute.results[0].slot].place != "state":
-        out = outs[-1]
-        return np.copyto(
-            out,
-            folded(reducer, compute.attrs, out.shape, out.dtype, *args, compiled=compute.compiled),
-        )
+        return fold_whole(reducer, compute.attrs, outs[-1], *args, compiled=compute.compiled)
     region = part_region(compute.shape, compute.labels, block)
     if reducer.into:
         origin = region[compute.attrs[0]].start
@@ -335,4 +331,4 @@ def apply_op(
             function(*args, out=out)
             return
         result = function(*args)
-    np.copyto(out, result, casting="unsafe")
+    copy_into(out, result)

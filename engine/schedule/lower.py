@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from ...formats.base import Region, Shape
 from ..graph.links import loop_shape
 from ..graph.node import VIEW, Axes, Node
-from ..graph.ops import CHECKED
+from ..graph.ops import CHECKED, PACK
 from ..graph.reducers import MAX, REDUCERS
 from .blocks import Footprint, Sizes, choose_task
 from .fusion import arrange
@@ -29,9 +29,7 @@ class Chooser(Protocol):
     def wants_kernel(self, compute: Compute, slots: Sequence[Slot]) -> bool: ...
 
 
-def lower(
-    sweep: Sweep, sizes: Sizes, open_leaf: Callable[[Node], Any], chooser: Chooser
-) -> tuple[Pass, list[Any]]:
+def lower(sweep: Sweep, sizes: Sizes, chooser: Chooser) -> tuple[Pass, list[Any]]:
     """The pass, and its inputs. Its targets are the sweep's roots, by number."""
     extents, block = sweep.extents, sweep.choice.block
     tile_axis, tile_length = _choose_tile(sweep)
@@ -42,7 +40,7 @@ def lower(
         lowering.add_root(root._replace(labels=relabel(root.labels, cut)), target)
 
     bases = list(dict.fromkeys(base for base, _, _ in lowering.leaves))
-    inputs = [open_leaf(base) for base in bases]
+    inputs = [sweep.inputs[base] for base in bases]
     leaves = [(bases.index(base), slot, window) for base, slot, window in lowering.leaves]
     reads = group_reads(leaves, lowering.slots, [in_memory(value) for value in inputs], block)
     native = [chooser.wants_kernel(compute, lowering.slots) for compute in lowering.computes]
@@ -108,6 +106,24 @@ class _Lowering:
             self.folds.append(Fold(self._reduction(node, root.labels, "state"), target))
         else:
             operand = self._term((node, root.labels))
+            walked = [axis for axis in self.slots[operand.slot].order if axis in operand.axes]
+            if walked and walked[-1] != [axis for axis in operand.axes if axis is not None][-1]:
+                packed = self._slot(node.shape, root.labels, node.dtype, "block")
+                line = node.span and node.span.line
+                self.computes.append(
+                    Compute(
+                        PACK.kind,
+                        PACK.name,
+                        None,
+                        node.shape,
+                        root.labels,
+                        node.dtype,
+                        (operand,),
+                        (packed,),
+                        line,
+                    )
+                )
+                operand = packed
             self.writes.append(Write(operand, node.shape, root.labels, target))
 
     def _term(self, term: Term) -> Operand:

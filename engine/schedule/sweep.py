@@ -10,7 +10,8 @@ import numpy as np
 
 from ...formats.base import Region, Shape, Sink
 from ..graph.links import links, loop_shape, whole_axes
-from ..graph.node import LEAF_KINDS, SLICE, Axes, Node
+from ..graph.node import LEAF_KINDS, SLICE, VIEW, Axes, Node
+from ..graph.ops import BROADCAST
 from ..graph.reducers import DOT, REDUCERS
 from .blocks import BLOCK_COST, Choice, Footprint, Sizes, choose_block, part_cost, touched_chunks
 from .passes import part_shape
@@ -40,6 +41,7 @@ class Sweep(NamedTuple):
     leaves: tuple[Term, ...]
     footprints: tuple[Footprint, ...]
     choice: Choice
+    inputs: dict[Node, Any]  # the array or source behind each leaf
 
 
 class Blocked(Exception):
@@ -95,12 +97,34 @@ class Planner:
         self.sizes = sizes
         self.can_keep = can_keep
         self.open_leaf = open_leaf
+        self._opened: dict[Node, Any] = {}
+        self._depth = 0
+
+    def _open(self, base: Node) -> Any:
+        """Opening a move plans its arguments, so each is opened once for a plan and those in it."""
+        if base not in self._opened:
+            try:
+                self._opened[base] = self.open_leaf(base)
+            except Blocked as blocked:
+                self._opened[base] = blocked
+        if isinstance(found := self._opened[base], Blocked):
+            raise Blocked(found.cuts)
+        return found
 
     def plan(self, goal: Goal, streamed: bool = False) -> Sweep:
         """The sweep for one goal. Raises `Blocked` if something must be computed before it.
 
         A `streamed` goal yields finished blocks, and so cannot be a fold.
         """
+        self._depth += 1
+        try:
+            return self._inlined_or_folded(goal, streamed)
+        finally:
+            self._depth -= 1
+            if not self._depth:
+                self._opened.clear()
+
+    def _inlined_or_folded(self, goal: Goal, streamed: bool) -> Sweep:
         node = goal.node
         if goal.sink is None and node.op.kind == "reduce" and not streamed:
             if node.nbytes > self.sizes.stretch_bytes:
@@ -126,7 +150,7 @@ class Planner:
             footprints = _restrict([target, *terms.values()], {axis: axis for axis in axes})
             return choose_block(extents, footprints, self.sizes)
 
-        small = max(term.nbytes for term, _ in terms) <= self.sizes.target_bytes
+        small = all(term.nbytes <= self.sizes.target_bytes for term, _ in terms)
         while barriers:
             barrier, labels = barriers.pop(0)
             whole = whole_axes(barrier)
@@ -136,11 +160,14 @@ class Planner:
                 cuts.append(barrier)
                 continue
             wider, more_cuts = dict(terms), []
-            deeper = self._explore(arg_terms(barrier, labels), wider, more_cuts)
+            deeper = self._explore(
+                arg_terms(barrier, labels), wider, more_cuts, None if small else kept
+            )
             if barrier.op.kind == "call":
                 _discount_tables(arg_terms(barrier, labels)[: barrier.attrs.tables], wider)
             if forced or self._worth_inlining(barrier, choose(terms, axes), choose(wider, kept)):
                 terms, axes = wider, kept
+                small = small and all(term.nbytes <= self.sizes.target_bytes for term, _ in terms)
                 barriers += deeper
                 cuts += more_cuts
             else:
@@ -160,12 +187,20 @@ class Planner:
             tuple((leaf, relabel(labels, same)) for leaf, labels in leaves),
             _restrict([target, *terms.values()], same),
             choice,
+            {_base(leaf): self._open(_base(leaf)) for leaf, _ in leaves},
         )
 
     def _explore(
-        self, stack: list[Term], terms: dict[Term, Footprint], cuts: list[Node]
+        self,
+        stack: list[Term],
+        terms: dict[Term, Footprint],
+        cuts: list[Node],
+        moving: set[int] | None = None,
     ) -> list[Term]:
-        """Add terms down to the leaves, or to the barriers: the ops that need whole axes."""
+        """Add terms down to the leaves, or to the barriers: the ops that need whole axes.
+
+        A small term that none of the `moving` axes cuts is the same in every block, and is cut out.
+        """
         barriers = []
         while stack:
             term = stack.pop()
@@ -176,10 +211,17 @@ class Planner:
             if leaf := leaf_of(node):
                 try:
                     terms[term] = leaf_footprint(
-                        self.open_leaf(leaf[0]), leaf[1], labels, self._name(leaf[0])
+                        self._open(leaf[0]), leaf[1], labels, self._name(leaf[0])
                     )
                 except Blocked as blocked:
                     cuts += blocked.cuts
+            elif (
+                moving
+                and moving.isdisjoint(labels)
+                and _computes(node)
+                and node.nbytes <= self.sizes.target_bytes
+            ):
+                cuts.append(node)
             elif node.op.kind in ("elementwise", "view"):
                 stack += arg_terms(node, labels)
             else:
@@ -191,15 +233,17 @@ class Planner:
         return hash(base.digest) if base.nbytes > self.sizes.target_bytes else 0
 
     def _better_alone(self, barrier: Node, kept: set[int], small: bool) -> bool:
-        """Whether a large op should have its own pass, where it can be cut in any way: because
-        inlining would leave a single block, or because all that uses it is small.
+        """A large op needs its own pass if all that uses it is small. So does any op that would
+        leave a large sweep with a single block.
         """
         large = max(arg.nbytes for arg in barrier.args) > self.sizes.target_bytes
-        return large and (small or not kept)
+        return large if small else not kept
 
     def _worth_inlining(self, barrier: Node, before: Choice, after: Choice) -> bool:
         if after.size_bytes > max(self.sizes.cap_bytes, before.size_bytes):
             return False
+        if after.cost <= before.cost + 4 * BLOCK_COST:
+            return True
         own_pass_cost = 2 * barrier.nbytes + sum(self._scan_cost(arg) for arg in barrier.args)
         if barrier.op.name == DOT.name:
             own_pass_cost += math.prod(loop_shape(barrier)) / 4
@@ -225,7 +269,7 @@ class Planner:
             if leaf and in_memory(leaf[0].value):
                 continue
             repeated = not split <= set(labels) and self.can_keep(node)
-            if repeated and node.op.kind != "view" and node.op.name != "broadcast":
+            if repeated and _computes(node):
                 found.append(node)
             elif not leaf:
                 stack += arg_terms(node, labels)
@@ -302,6 +346,7 @@ class Planner:
             tuple({(n, relabel(ls, to)): None for sweep, to in sides for n, ls in sweep.leaves}),
             footprints,
             choice,
+            first.inputs | second.inputs,
         )
 
 
@@ -311,6 +356,10 @@ def _discount_tables(tables: list[Term], terms: dict[Term, Footprint]) -> None:
         chain = [term, *arg_terms(*term)] if term[0].op.kind == "view" else [term]
         if terms[chain[-1]].kind == "memory":
             terms.update(dict.fromkeys(chain, Footprint("value", (), (), 1)))
+
+
+def _computes(node: Node) -> bool:
+    return node.op is not VIEW and node.op is not BROADCAST
 
 
 def _base(node: Node) -> Node:
@@ -329,4 +378,6 @@ def leaf_footprint(value: Any, window: Region, labels: Axes, name: int = 0) -> F
 
 def _restrict(footprints: Iterable[Footprint], mapping: dict[int, int]) -> tuple[Footprint, ...]:
     """Relabel footprints. Those that are not mapped become whole axes."""
-    return tuple({f._replace(labels=relabel(f.labels, mapping)): None for f in footprints})
+    return tuple(
+        {f._replace(labels=relabel(f.labels, mapping)): None for f in dict.fromkeys(footprints)}
+    )

@@ -6,11 +6,13 @@ import math
 from typing import Any
 
 from ...formats.base import Region, Shape
+from ..graph.ops import UFUNCS
 from .passes import Compute, Kernel, Pass, Read, Slot, Stage, hull, part_shape
 from .sweep import in_memory
 
 ALIGNMENT_BYTES = 64
 LEAN_REDUCERS = ("sum", "prod", "dot", "min", "max")  # at most, they cast their operands
+IN_PLACE_OPS = {"pack", "astype", "broadcast", *[f.__name__ for f in UFUNCS.values()]}
 STAGGER_BYTES = 320  # buffers a multiple of 4 KiB apart would compete for the same cache sets
 
 
@@ -150,7 +152,7 @@ def temporary_bytes(plan: Pass) -> int:
         slots = [plan.slots[slot] for slot, _ in (*compute.operands, *compute.results)]
         counts = [math.prod(part_shape(slot.shape, slot.labels, plan.block)) for slot in slots]
         if compute.kind == "elementwise":
-            return counts[-1] * compute.dtype.itemsize * 2
+            return counts[-1] * compute.dtype.itemsize * 2 * (compute.name not in IN_PLACE_OPS)
         if compute.kind == "call":
             counts[: compute.attrs.tables] = [0] * compute.attrs.tables
         copies = (
