@@ -46,6 +46,7 @@ def _show_explanation(context: ExecutionContext, kernels: bool) -> None:
             (f"  the passes for {', '.join(unknown)} depend on data, and are not shown", "yellow")
         )
     read_bytes = sum(record.input_bytes * record.runs for record in records)
+    read_bytes += context.evaluator.small.meter.read_bytes
     peak_bytes = max(
         [record.predicted_peak_bytes for record in records],
         default=context.evaluator.budget.fixed_bytes,

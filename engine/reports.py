@@ -62,6 +62,7 @@ def timing(context: ExecutionContext) -> dict[str, Any]:
     )
     for entry in lines.values():
         entry |= totals
+    totals |= asdict(context.evaluator.small.meter)
     for record in records:
         spent = _spent(record)
         totals = {key: totals[key] + spent[key] for key in totals}

@@ -144,7 +144,7 @@ def _slice(node: Node, region: Region) -> Node:
 def _window_of(node: Node, region: Region, push: Callable[[Node, Region], Node]) -> Node:
     if node.op is SLICE:
         return push(node.args[0], tuple(map(compose, node.attrs, region)))
-    if node.op.kind in LEAF_KINDS:
+    if node.op.kind in LEAF_KINDS or node.gathers:  # one pass then serves every window on it
         return _slice(node, region)
     whole = whole_axes(node)
     inner = tuple(range(node.shape[a]) if a in whole else part for a, part in enumerate(region))

@@ -11,7 +11,6 @@ from ...formats.base import Shape
 from .node import Node, Op, make
 
 CALL = Op("call", kind="call")
-STRIP = 128
 CALLS: dict[str, Callable[..., np.ndarray]] = {}
 
 
@@ -50,18 +49,3 @@ def per_block(
         return build
 
     return register
-
-
-def copy_into(out: np.ndarray, source: np.ndarray) -> None:
-    """`out[...] = source`. A transposing copy goes in strips, which stay in cache."""
-    if source.shape == out.shape and out.size > STRIP * STRIP * 2:
-        ours, theirs = (
-            min(range(x.ndim), key=lambda a: (x.shape[a] == 1, abs(x.strides[a])))
-            for x in (out, source)
-        )
-        if ours != theirs and out.shape[ours] > 2 * STRIP:
-            for start in range(0, out.shape[ours], STRIP):
-                strip = (*[slice(None)] * ours, slice(start, start + STRIP))
-                np.copyto(out[strip], source[strip], casting="unsafe")
-            return
-    np.copyto(out, source, casting="unsafe")

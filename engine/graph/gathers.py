@@ -42,16 +42,12 @@ class Take(Move):
         for start, stop in itertools.pairwise(edges):
             wanted = indices[start:stop]
             low, high = int(wanted.min()), int(wanted.max())
-            rows = get[0](replaced(region, self.axis, range(low, high + 1)))
-            if (
-                order is None
-                and high - low == stop - start - 1
-                and (len(wanted) == 1 or (np.diff(wanted) == 1).all())
-            ):
-                out[along(self.axis, slice(start, stop))] = rows
+            cover = replaced(region, self.axis, range(low, high + 1))
+            if order is None and high - low == stop - start - 1 and (np.diff(wanted) == 1).all():
+                get[0](cover, out[along(self.axis, slice(start, stop))])
             else:
                 places = slice(start, stop) if order is None else order[start:stop]
-                out[along(self.axis, places)] = rows.take(wanted - low, self.axis)
+                out[along(self.axis, places)] = get[0](cover).take(wanted - low, self.axis)
 
     def most_asked(self, elements: int) -> int:
         return max(elements, self.piece)
@@ -82,7 +78,7 @@ class Put(Move):
     copies = 3
 
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
-        out[...] = get[0](region)
+        get[0](region, out)
         wanted = region[self.axis]
         marks = get.recall("marks", None, lambda: get[3]((range(-(-self.count // self.stride)),)))
         first = max(0, int(marks.searchsorted(wanted[0])) - 1) * self.stride
@@ -110,6 +106,7 @@ class Nonzero(Move):
 
     length: int
     segment: int
+    copies = 2
 
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         (wanted,), done = region, 0
@@ -139,6 +136,7 @@ class Regroup(Move):
 
     runs: int
     buckets: int
+    copies = 1
 
     def layout(self, get: Getters) -> tuple[np.ndarray, np.ndarray]:
         """For each part in the new order: where it starts there, and in the argument."""
@@ -155,7 +153,7 @@ class Regroup(Move):
             rows = range(
                 wanted[done] + shift, min(wanted.stop, int(starts[part + 1])) + shift, wanted.step
             )
-            out[done : done + len(rows)] = get[0](replaced(region, 0, rows))
+            get[0](replaced(region, 0, rows), out[done : done + len(rows)])
             done += len(rows)
 
     def most_asked(self, elements: int) -> int:
@@ -169,6 +167,7 @@ class Merge(Regroup):
 
     most: int
     copies = 3
+    costly = True
 
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         starts = get.recall("layout", None, lambda: self.layout(get))[0][:: self.runs]
@@ -191,7 +190,7 @@ class Merge(Regroup):
             done += len(values)
 
     def chunks(self, stored: Sequence[Shape | None]) -> Shape | None:
-        return None
+        return (self.most,)
 
     def most_asked(self, elements: int) -> int:
         return max(self.most, self.runs * self.buckets)
@@ -222,9 +221,7 @@ class GroupRuns(Move):
                 hits = (offsets == 0) & (places >= 0) & (places < len(wanted))
                 values = get[0](replaced(region, 0, rows))
                 values, places = (values, places) if hits.all() else (values[hits], places[hits])
-                reducer.into(
-                    (out,), (0,), 0, False, values, places.reshape(-1, *[1] * (out.ndim - 1))
-                )
+                reducer.into((out,), (0,), 0, values, places.reshape(-1, *[1] * (out.ndim - 1)))
 
     def most_asked(self, elements: int) -> int:
         return elements + SLACK_ELEMENTS

@@ -19,11 +19,14 @@ from .node import ACTIVE_GRAPH, Node, Op, constant, make, pending
 from .ops import CHECKED
 
 MOVE = Op("move", kind="move")
-SLACK_ELEMENTS = 1 << 16  # asking for this many more is cheaper than asking twice
+SLACK_ELEMENTS = 1 << 17  # asking for this many more is cheaper than asking twice
 CHEAP_NODES = 32
 
-Getter = Callable[[Region], np.ndarray]
-"""Gives a region of an argument, which stays valid until the next call."""
+
+class Getter(Protocol):
+    def __call__(self, region: Region, out: np.ndarray | None = None, /) -> np.ndarray:
+        """A region of an argument, which stays valid until the next call, and is put in `out`."""
+        ...
 
 
 class Getters(Protocol):
@@ -39,7 +42,7 @@ class Getters(Protocol):
 class Move:
     """Subclasses annotate their parameters, and take them in that order."""
 
-    copies = 1  # of what it asks for, that filling a region allocates
+    copies = 0  # of what it asks for, that filling a region allocates
     costly = False  # whether part of one of its chunks costs about as much as all of it
 
     def __init__(self, *parameters: Any) -> None:
@@ -103,6 +106,7 @@ class Reshape(Move):
     """Each group pairs some axes of the argument with those of the result that hold the same."""
 
     groups: tuple[tuple[Shape, Shape], ...]
+    copies = 1
 
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         box: list[range] = []
@@ -124,6 +128,9 @@ class Reshape(Move):
             return fill_halves(
                 self, region, out, get, next(a for a, n in enumerate(out.shape) if n > 1)
             )
+        if math.prod(map(len, box)) == out.size and out.flags.c_contiguous:
+            get[0](tuple(box), out.reshape([len(part) for part in box]))
+            return None
         values = np.ascontiguousarray(get[0](tuple(box))).reshape(-1)
         offset, strides, inner = 0, [], 1
         for start, size, steps in reversed(spans):
@@ -196,9 +203,8 @@ class Concatenate(Move):
             number = bisect.bisect_right(self.edges, wanted[done]) - 1
             start, stop = self.edges[number : number + 2]
             part = range(wanted[done] - start, min(wanted.stop, stop) - start, wanted.step)
-            out[along(self.axis, slice(done, done + len(part)))] = get[number](
-                replaced(region, self.axis, part)
-            )
+            place = out[along(self.axis, slice(done, done + len(part)))]
+            get[number](replaced(region, self.axis, part), place)
             done += len(part)
 
     def chunks(self, stored: Sequence[Shape | None]) -> Shape | None:
@@ -225,7 +231,7 @@ class Update(Move):
         overlaps = [_overlap(part, ours) for part, ours in zip(region, self.window)]
         hit = tuple(theirs for _, theirs in overlaps)
         if math.prod(map(len, hit)) < out.size:
-            out[...] = get[0](region)
+            get[0](region, out)
         if all(hit):
             out[(*[slice(r.start, r.stop, r.step) for r, _ in overlaps], ...)] = get[1](hit)
 
@@ -271,6 +277,8 @@ def diagonal(node: Node) -> Node:
 class Count(Move):
     """0, 1, 2 and so on. It has no arguments."""
 
+    copies = 1
+
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         out[...] = np.arange(region[0].start, region[0].stop, region[0].step)
 
@@ -285,7 +293,7 @@ class Unmoved(Move):
     """Its argument as it is. Windows on this share one evaluation, as those on a file do."""
 
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
-        out[...] = get[0](region)
+        get[0](region, out)
 
 
 def window_on(node: Node, region: Region) -> Node:

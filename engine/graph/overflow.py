@@ -40,7 +40,8 @@ def bounds_of(node: Node) -> Bounds:
 def _derive_bounds(node: Node) -> Bounds | None:
     if isinstance(node.value, np.ndarray) and 0 < node.size <= 4096:
         if node.size == 1:
-            return (int(node.value.item()),) * 2
+            value = int(node.value.item())
+            return value, value
         return int(node.value.min()), int(node.value.max())
     if not node.args or any(arg.dtype.kind not in "biu" for arg in node.args):
         return None

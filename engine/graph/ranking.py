@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.loader import call_routine
-from .ops import has_kernels
+from ..kernels.routines import call_routine, can_compile
 from .reducers import MAX, MIN, NO_INDEX, REDUCERS, Reducer, State
 
 # Each lane's state is a heap whose root is the element that would leave next. A new element has a
@@ -68,10 +67,10 @@ def _ranking(name: str, last: bool) -> Reducer:
         (cells,) = total
         cells[...] = best(in_order(np.concatenate([cells, part[0]], -1), -1), cells.shape[-1])
 
-    def into(state: State, _axes: Any, origin: int, compiled: bool, x: np.ndarray) -> None:
+    def into(state: State, _axes: Any, origin: int, x: np.ndarray) -> None:
         (cells,) = state
         count = cells.shape[-1]
-        if not compiled or not has_kernels(x.dtype) or x.dtype.kind == "b":
+        if not can_compile(x):
             order = best(np.argsort(x, kind="stable"), count)
             return merge(state, (records(np.take_along_axis(x, order, -1), order + origin),))
         source = _HEAP.format(

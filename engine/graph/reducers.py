@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...formats.base import Shape
 from .node import Op
 
 State = tuple[np.ndarray, ...]
@@ -36,7 +35,7 @@ class Reducer(NamedTuple):
     keyed: bool = False
     """Whether y picks the cell of the state that x goes to."""
     into: Callable[..., None] | None = None
-    """In place of `fold`: `(state, axes, origin, compiled, *operands)` updates the state."""
+    """In place of `fold`: `(state, axes, origin, *operands)` updates the state."""
     ufunc: np.ufunc | None = None
     columns: str = ""
 
@@ -271,7 +270,7 @@ def _grouped(reducer: Reducer) -> Reducer:
     """Rows go to their cells one after another, so NumPy and the kernel give the same bits."""
     ufunc: Any = reducer.ufunc
 
-    def into(state: State, axes: tuple[int, ...], _origin: int, _: bool, x: Any, y: Any) -> None:
+    def into(state: State, axes: tuple[int, ...], _origin: int, x: Any, y: Any) -> None:
         front = range(len(axes))
         x, y, cells = (np.moveaxis(a, axes, front) for a in (x, y, state[0]))
         x = np.broadcast_to(x, np.broadcast_shapes(x.shape, y.shape))
@@ -310,18 +309,14 @@ REDUCERS = {
 
 
 def fold_whole(
-    reducer: Reducer,
-    axes: tuple[int, ...],
-    out: np.ndarray,
-    *operands: np.ndarray,
-    compiled: bool = False,
+    reducer: Reducer, axes: tuple[int, ...], out: np.ndarray, *operands: np.ndarray
 ) -> None:
     """Put into `out` the result for operands whose reduced axes are whole."""
     if reducer.into:
         state = tuple(
             np.full(out.shape, part) for part in reducer.start(operands[0].dtype, out.dtype)
         )
-        reducer.into(state, axes, 0, compiled, *operands)
+        reducer.into(state, axes, 0, *operands)
     else:
         assert reducer.fold
         state = reducer.fold(axes, out.dtype, *operands, *[out] * (reducer is DOT))

@@ -11,7 +11,7 @@ from ...formats.base import Region, Shape
 from .moves import SLACK_ELEMENTS, Getters, Move, along, fill_halves, replaced
 from .reducers import DEVIATIONS, REDUCERS, State
 
-PIECE_ELEMENTS = 1 << 15  # folded at a time, so that the several sweeps over it stay in cache
+PIECE_ELEMENTS = 1 << 16  # folded at a time, so that the several sweeps over it stay in cache
 
 
 class Rolling(Move):
@@ -96,16 +96,21 @@ class Rolling(Move):
         )
         count = state[0].shape[self.axis] - self.size + 1
 
+        def merged(first: State, second: State) -> State:
+            if reducer.ufunc:
+                return (reducer.ufunc(first[0], second[0]),)
+            both = tuple(part.copy() for part in first)
+            reducer.merge(both, second)
+            return both
+
         def shifted(state: State, start: int, stop: int | None, step: int = 1) -> State:
             return tuple(part[along(self.axis, slice(start, stop, step))] for part in state)
 
-        total, covered, width = tuple(part.copy() for part in shifted(state, 0, count, step)), 1, 1
+        total, covered, width = shifted(state, 0, count, step), 1, 1
         while (width := 2 * width) <= self.size:
-            later = shifted(state, width // 2, None)
-            state = tuple(part.copy() for part in shifted(state, 0, -width // 2))
-            reducer.merge(state, later)
+            state = merged(shifted(state, 0, -width // 2), shifted(state, width // 2, None))
             if self.size & width:
-                reducer.merge(total, shifted(state, covered, covered + count, step))
+                total = merged(total, shifted(state, covered, covered + count, step))
                 covered += width
         return total[-1]
 

@@ -13,8 +13,7 @@ from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from ..graph import ops
 from ..machine import cache_folder
 
 CHECKSUM_BYTES = 16
@@ -121,19 +120,10 @@ def loader() -> Loader:
         return _shared_loader()
 
 
-def call_routine(source: str, *args: np.ndarray | int) -> None:
-    """Run a kernel that is written out by hand, on contiguous arrays and integers."""
-    words = [
-        word for arg in args for word in (arg if isinstance(arg, int) else arg.ctypes.data, 0, 0)
-    ]
-    table = np.array([loader().address(source), 2 + len(words), *words], np.int64)
-    loader().drive(table.ctypes.data, len(table), 1)
-
-
 def _code_stamp() -> tuple[str, int]:
-    """Covers what shapes machine code beside a kernel's source: this package, and Numba."""
+    """Covers what shapes machine code beside a kernel's source: this package, the ops, and Numba."""
     digest = blake2b(digest_size=16)
-    for path in sorted(Path(__file__).parent.rglob("*.py")):
+    for path in [*sorted(Path(__file__).parent.rglob("*.py")), Path(ops.__file__)]:
         digest.update(path.read_bytes())
     numba: Any = importlib.util.find_spec("numba")
     return digest.hexdigest(), Path(numba.origin).stat().st_mtime_ns

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..graph.build import astype, broadcast, staged, view, window
-from ..graph.calls import copy_into, per_block
+from ..graph.calls import per_block
 from ..graph.gathers import Merge, Regroup
 from ..graph.moves import concatenate, move, reshape
 from ..graph.node import Node, constant
 from ..graph.ranking import FIRST, record_dtype, records
+from ..kernels.routines import copy_into
 from ..runtime.evaluator import evaluator
 from ..schedule.blocks import Sizes
 
@@ -32,7 +33,7 @@ def block_sizes() -> Sizes:
 
 
 def run_length(count: int, row_bytes: int) -> int:
-    run_bytes = max(block_sizes().cap_bytes // 4, math.isqrt(count * row_bytes * PART_BYTES))
+    run_bytes = max(block_sizes().cap_bytes // 2, math.isqrt(count * row_bytes * PART_BYTES))
     return max(1, min(count, run_bytes // row_bytes))
 
 
@@ -168,7 +169,7 @@ def long_sort(x: Node, with_indices: bool) -> Node:
     stride = max(1, length // (2 * -(-x.size // length)))
     length -= length % stride
     runs = in_runs(x, length, FIRST.start(x.dtype, dtype)[0]["value"])
-    shape, every = runs.shape, max(1, length // stride // 2)
+    shape, every = runs.shape, max(1, length // stride)
     starts = constant(np.arange(shape[0])[:, None] * length)
     runs = staged(
         rank_runs([runs, starts], (1,), shape, dtype)

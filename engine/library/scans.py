@@ -16,6 +16,7 @@ from ..graph.moves import along, reshape
 from ..graph.moves import concatenate as join
 from ..graph.node import Node, constant
 from ..graph.reducers import MAX, MIN, PROD, REDUCERS, SUM, Reducer
+from ..kernels.routines import running
 from .array import Array, as_array, as_node
 from .buckets import block_sizes
 from .elementwise import as_float, choose, convert, ufunc
@@ -30,19 +31,11 @@ scans = family(
 
 SEGMENT_ELEMENTS = 1 << 13
 SHORTEST_SEGMENT = 16
-WIDE_ROW_ELEMENTS = 256  # from here on, adding row to row beats NumPy's strided accumulate
 
 
 @per_block(copies=1)
 def accumulate(x: np.ndarray, reducer: str, axis: int, dtype: str) -> np.ndarray:
-    combine: Any = REDUCERS[reducer].ufunc
-    if math.prod(x.shape[axis + 1 :]) < WIDE_ROW_ELEMENTS:
-        return combine.accumulate(x, axis, np.dtype(dtype).type)
-    result = x.astype(dtype)
-    rows = np.moveaxis(result, axis, 0)
-    for at in range(1, len(rows)):
-        combine(rows[at - 1], rows[at], out=rows[at])
-    return result
+    return running(REDUCERS[reducer], x, axis, np.dtype(dtype))
 
 
 def _part(node: Node, axis: int, wanted: range) -> Node:

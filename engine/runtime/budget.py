@@ -13,16 +13,17 @@ from ..errors import RunError, Span
 from ..machine import resident_bytes
 from ..options import Options
 from ..schedule.blocks import Sizes
-from ..schedule.passes import Compute, Pass, part_shape
-from ..schedule.sweep import in_memory
+from ..schedule.passes import Pass, part_shape
 from ..schedule.workspace import hull_elements
 from ..units import KIB, MIB, format_size
+from .readers import Derived, files_behind
 
 BLOCK_BYTES = 2 * MIB  # read at full speed, with the GIL held for a small share of the time
 LEAST_BLOCK_BYTES = 16 * KIB
 LEAST_BASE_BYTES = 64 * MIB  # Python, NumPy and h5py
 LATER_IMPORTS_BYTES = 16 * MIB  # codecs, and the metadata that HDF5 caches
 COMPILER_BYTES = 144 * MIB  # Numba and LLVM, with the SciPy that Numba imports if it can
+COMPILING_BYTES = 64 * MIB  # the part of that which importing Numba does not take
 THREAD_BYTES = 2 * MIB
 BLAS_BYTES = 8 * MIB  # its packing buffers, for each thread
 
@@ -65,19 +66,31 @@ class Budget:
         )
 
 
-def worker_bytes(plan: Pass, inputs: Sequence[Any], sinks: Sequence[Any] = ()) -> int:
-    """A bound on what one worker of the pass holds. `sinks` are by target, None if in memory."""
-    total = plan.workspace_bytes + plan.temporary_bytes + THREAD_BYTES
+def steps_bytes(plan: Pass, inputs: Sequence[Any]) -> int:
+    """A bound on what it takes to run blocks of the pass, the readers of files aside."""
+    total = plan.workspace_bytes + plan.temporary_bytes
     total += 3 * plan.state_bytes  # in use, waiting for their turn, and in a merge
-    if any(isinstance(step, Compute) and step.kind != "elementwise" for step in plan.steps):
-        total += BLAS_BYTES
-    for source, count in zip(inputs, plan.cached_chunks):
-        total += 0 if in_memory(source) else source.reader_bytes(count)
+    elements = [0] * len(inputs)
     for read in plan.reads:
-        if working_bytes := getattr(inputs[read.input], "working_bytes", None):
-            total += working_bytes(hull_elements(read.parts, plan.slots, plan.block))
+        elements[read.input] = max(
+            elements[read.input], hull_elements(read.parts, plan.slots, plan.block)
+        )
+    return total + sum(
+        source.working_bytes(n)
+        for source, n in zip(inputs, elements)
+        if isinstance(source, Derived)
+    )
+
+
+def worker_bytes(plan: Pass, inputs: Sequence[Any], sinks: Sequence[Any]) -> int:
+    """A bound on what one worker of the pass holds. `sinks` are by target, None if in memory."""
+    total = steps_bytes(plan, inputs) + THREAD_BYTES
+    nested = any(isinstance(source, Derived) for source in inputs)
+    total += BLAS_BYTES * (nested or any(step.kind != "elementwise" for step in plan.numpy_steps))
+    files = files_behind(zip(inputs, plan.cached_chunks))
+    total += sum(file.reader_bytes(count) for file, count in files.items())
     for (slot, _), shape, labels, target in plan.writes:
-        if sinks and sinks[target] is not None:
+        if sinks[target] is not None:
             block_bytes = (
                 math.prod(part_shape(shape, labels, plan.block)) * plan.slots[slot].dtype.itemsize
             )

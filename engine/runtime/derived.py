@@ -3,46 +3,64 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...formats.base import Meter, Region
+from ...formats.base import Region
 from ..graph.moves import Getter, Move
 from ..graph.node import Node
+from ..kernels.routines import copy_into
 from ..schedule.passes import Pass, as_index, part_region, part_shape, split
 from ..schedule.sweep import in_memory
-from .budget import worker_bytes
+from .budget import steps_bytes
 from .executor import raise_on_overflow
+from .readers import Derived, Readers
 from .worker import Worker, viewed
 
+MOST_OPEN_ARGUMENTS = 8  # a join of thousands of arrays reads a few at a time
 
-def getter(value: Any, meter: Meter, cached_chunks: int) -> Getter:
-    if in_memory(value):
-        return lambda region: value[as_index(region)]
-    reader = value.reader(meter, cached_chunks)
+
+def _getter(value: Any, readers: Readers) -> Getter:
+    reader = None if in_memory(value) else readers.open(value)
     buffer = np.empty(0, value.dtype)
 
-    def get(region: Region) -> np.ndarray:
+    def get(region: Region, out: np.ndarray | None = None) -> np.ndarray:
         nonlocal buffer
-        shape = [len(part) for part in region]
-        if buffer.size < math.prod(shape):
-            buffer = np.empty(math.prod(shape), value.dtype)
-        out = buffer[: math.prod(shape)].reshape(shape)
-        if out.size:
+        if reader is None:
+            values = value[as_index(region)]
+        elif out is not None and out.flags.c_contiguous:
             reader.read(region, out)
-        return out
+            return out
+        else:
+            shape = [len(part) for part in region]
+            if buffer.size < math.prod(shape):
+                buffer = np.empty(math.prod(shape), value.dtype)
+            values = buffer[: math.prod(shape)].reshape(shape)
+            if values.size:
+                reader.read(region, values)
+        if out is not None:
+            copy_into(out, values)
+        return values
 
     return get
 
 
-class Arguments(list[Getter]):
-    """One reader's getters, and the piece that it last made from them."""
+class Arguments:
+    """One reader's getters, and the pieces that it last made from them."""
 
-    def __init__(self, values: Sequence[Any], meter: Meter, cached_chunks: int) -> None:
-        super().__init__(getter(value, meter, cached_chunks) for value in values)
+    def __init__(self, values: Sequence[Any], readers: Readers) -> None:
+        self._values, self._readers = values, readers
+        self._getters: dict[int, Getter] = {}
         self._kept: dict[str, tuple[Any, Any]] = {}
+
+    def __getitem__(self, number: int) -> Getter:
+        if number not in self._getters:
+            if len(self._getters) >= MOST_OPEN_ARGUMENTS:
+                self._getters.popitem()  # the newest, so that a cycle through many keeps most
+            self._getters[number] = _getter(self._values[number], self._readers)
+        return self._getters[number]
 
     def recall(self, what: str, key: Any, make: Callable[[], Any]) -> Any:
         if what not in self._kept or self._kept[what][0] != key:
@@ -51,35 +69,32 @@ class Arguments(list[Getter]):
         return self._kept[what][1]
 
 
-class Moved:
+class Moved(Derived):
     """A move of arrays or sources."""
 
     def __init__(self, node: Node, args: Sequence[Any]) -> None:
         self.shape, self.dtype, self.args = node.shape, node.dtype, args
         self.move: Move = node.attrs
-        self.files = [arg for arg in args if not in_memory(arg)]
+        self.sources = [arg for arg in args if not in_memory(arg)]
         self.chunks = self.move.chunks([None if in_memory(arg) else arg.chunks for arg in args])
-        costly = self.move.costly or any(file.encoded for file in self.files)
+        costly = self.move.costly or any(source.encoded for source in self.sources)
         self.encoded = self.chunks is not None and costly
-        self.reach = max(
-            [self.move.reach(file.chunks) for file in self.files if file.encoded], default=0
-        )
 
-    def reader_bytes(self, cached_chunks: int) -> int:
-        return sum(file.reader_bytes(cached_chunks + self.reach) for file in self.files)
+    def uses(self, cached_chunks: int) -> Iterable[tuple[Any, int]]:
+        for source in self.sources:
+            yield source, cached_chunks + self.move.reach(source.chunks) if source.encoded else 0
 
     def working_bytes(self, elements: int) -> int:
-        """What it takes to fill a region of so many elements."""
-        asked = self.move.most_asked(elements)
-        total = self.move.copies * asked * max(8, self.dtype.itemsize)
-        for file in self.files:
-            count = min(asked, math.prod(file.shape))
-            total += count * file.dtype.itemsize
-            total += file.working_bytes(count) if isinstance(file, Moved) else 0
-        return total
+        asked, each = self.move.most_asked(elements), []
+        for source in self.sources:
+            count = min(asked, math.prod(source.shape))
+            inner_bytes = source.working_bytes(count) if isinstance(source, Derived) else 0
+            each.append(count * source.dtype.itemsize + inner_bytes)
+        own_bytes = self.move.copies * asked * max(8, self.dtype.itemsize)
+        return own_bytes + sum(sorted(each)[-MOST_OPEN_ARGUMENTS:])
 
-    def reader(self, meter: Meter, cached_chunks: int) -> _MovedReader:
-        return _MovedReader(self.move, Arguments(self.args, meter, cached_chunks + self.reach))
+    def open(self, readers: Readers) -> _MovedReader:
+        return _MovedReader(self.move, Arguments(self.args, readers))
 
 
 class _MovedReader:
@@ -90,7 +105,7 @@ class _MovedReader:
         self.move.fill(region, out, self.arguments)
 
 
-class Computed:
+class Computed(Derived):
     """The result of a pass, of which only the regions that are asked for are run."""
 
     def __init__(self, plan: Pass, inputs: Sequence[Any]) -> None:
@@ -119,12 +134,18 @@ class Computed:
             n if g is None else min(n, grains.get(g, n)) for n, g in zip(self.shape, self.labels)
         )
 
-    def reader_bytes(self, _cached_chunks: int) -> int:
-        return worker_bytes(self.plan, self.inputs)
+    def uses(self, cached_chunks: int) -> Iterable[tuple[Any, int]]:
+        return [
+            (value, max(own, cached_chunks))
+            for value, own in zip(self.inputs, self.plan.cached_chunks)
+        ]
 
-    def reader(self, meter: Any, _cached_chunks: int) -> _ComputedReader:
+    def working_bytes(self, elements: int) -> int:
+        return steps_bytes(self.plan, self.inputs)
+
+    def open(self, readers: Readers) -> _ComputedReader:
         worker = Worker(self.plan)
-        worker.open(self.inputs, meter)
+        worker.open(self.inputs, readers)
         return _ComputedReader(worker)
 
 
@@ -153,4 +174,4 @@ class _ComputedReader:
             inner = [
                 range(w.start - m.start, w.stop - m.start, w.step) for w, m in zip(wanted, made)
             ]
-            out[as_index(places)] = values[as_index(tuple(inner))]
+            copy_into(out[as_index(places)], values[as_index(tuple(inner))])

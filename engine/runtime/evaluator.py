@@ -29,7 +29,7 @@ from .derived import Computed, Moved
 from .events import Listener
 from .executor import Overflowed
 from .modes import Chooser
-from .pool import Kept, Pool, Unread, fetch
+from .pool import Kept, Pool, Unread
 from .runner import DoesNotFit, Runner, span_of
 from .small import SMALL_BYTES, Small
 
@@ -131,10 +131,7 @@ class Evaluator:
             absent = list(dict.fromkeys(node for node in nodes if not in_memory(node.value)))
             self.make_room(what, sum(node.nbytes for node in absent) + extra_bytes, nodes)
         for node in absent:
-            whole = tuple(map(range, node.shape))
-            self.pool.hold(
-                node, Unread(node.shape, node.dtype) if self.dry else fetch(node.value, whole)
-            )
+            self.pool.hold(node, self.small.load(node))
         if any(isinstance(node.value, Unread) for node in nodes):
             raise NotKnown
         return [node.value for node in nodes]

@@ -11,7 +11,9 @@ import numpy as np
 
 from ...formats.base import Region, Writer
 from ..graph.reducers import State
+from ..kernels.routines import COMPILING
 from ..schedule.passes import Fold, Pass, part_region
+from .readers import Readers
 from .worker import Timer, Worker
 
 PROGRESS_SECONDS = 0.1
@@ -113,11 +115,12 @@ class _Sweep:
 
     def work(self, worker: Worker, timer: Timer) -> None:
         number: int | None = -1
+        compiling = COMPILING.set(self.plan.compiled)
         try:
             writers: dict[int, Writer] = {
                 w.target: self.targets[w.target].writer(timer) for w in self.plan.writes
             }
-            worker.open(self.inputs, timer)
+            worker.open(self.inputs, Readers(timer, zip(self.inputs, self.plan.cached_chunks)))
             with np.errstate(all="ignore"):
                 while (number := self._next_task()) is not None:
                     started = time.perf_counter()
@@ -135,6 +138,7 @@ class _Sweep:
             self.stop()
         finally:
             worker.close()
+            COMPILING.reset(compiling)
 
     def _hand_in(self, number: int, states: list[State]) -> None:
         """Whoever finds the next partial result waiting merges it, while the others work on."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..kernels.source import has_kernel
 from ..options import Mode
 from ..schedule.passes import Compute, Slot
 from ..units import MIB
-from .budget import COMPILER_BYTES, Budget
+from .budget import COMPILER_BYTES, COMPILING_BYTES, Budget
 
 LARGE_INPUT_BYTES = 64 * MIB  # below this, NumPy is done before cached kernels have been loaded
 LARGE_WORK_ELEMENTS = 1 << 25
@@ -33,12 +34,13 @@ class Chooser:
         self._consider(input_bytes >= LARGE_INPUT_BYTES)
 
     def _consider(self, large: bool) -> None:
-        roomy = self.budget.free_bytes >= COMPILER_BYTES + LEAST_ROOM_BYTES
+        needed_bytes = COMPILING_BYTES if "numba" in sys.modules else COMPILER_BYTES
+        roomy = self.budget.free_bytes >= needed_bytes + LEAST_ROOM_BYTES
         if not self.compiles and (
             self.mode == "compiled" or (self.mode == "auto" and large and roomy)
         ):
             self.compiles = True
-            self.budget.fixed_bytes += COMPILER_BYTES
+            self.budget.fixed_bytes += needed_bytes
 
     def note_work(self, elements: int) -> None:
         """Small inputs can still make a large job, through loops or broadcasting."""

@@ -13,6 +13,7 @@ import numpy as np
 from ...formats.base import Meter, Region, Shape
 from ..graph.node import Node
 from ..graph.reducers import Reducer, State
+from ..kernels.routines import copy_into
 from ..schedule.passes import as_index, split
 from ..schedule.sweep import in_memory
 from ..units import KIB, MIB
@@ -99,13 +100,14 @@ class Pool:
         return file
 
 
-class _UnreadFile(NamedTuple):
-    shape: Shape
-    dtype: np.dtype
+class _UnreadFile:
     chunks = None
     encoded = False
     shared_bytes = 0
     reader = None
+
+    def __init__(self, shape: Shape, dtype: np.dtype) -> None:
+        self.shape, self.dtype = shape, dtype
 
     def reader_bytes(self, _cached_chunks: int) -> int:
         return MIB
@@ -123,7 +125,7 @@ class Kept:
         return self if in_memory(self.value) else self.value.writer(meter)
 
     def write(self, region: Region, block: np.ndarray) -> None:
-        self.value[as_index(region)] = block
+        copy_into(self.value[as_index(region)], block)
 
     def finish(self) -> Any:
         return self.value
@@ -155,12 +157,12 @@ class Folded:
         return self.result
 
 
-def fetch(value: Any, region: Region) -> np.ndarray:
+def fetch(value: Any, region: Region, meter: Meter | None = None) -> np.ndarray:
     """A region of an array, as a view, or of a source."""
     if in_memory(value):
         return value[as_index(region)]
     out = np.empty([len(part) for part in region], value.dtype)
-    value.reader(Meter(), 0).read(region, out)
+    value.reader(meter or Meter(), 0).read(region, out)
     return out
 
 

@@ -50,7 +50,6 @@ class Runner:
         self.executor = ThreadExecutor()
         self.records: dict[Any, PassRecord] = {}
         self.names: dict[bytes, str] = {}  # of inputs and outputs, by digest
-        self.repeats_on_data = False
         self.seconds = 0.0
 
     def fit(self, sweep: Sweep, sizes: Sizes) -> Fitted | None:
@@ -165,7 +164,6 @@ class Runner:
             self.records[plan] = record
         record.runs += 1
         record.threads = threads
-        record.repeats_on_data |= self.repeats_on_data
         return record
 
     def _describe(self, root: Root) -> str:

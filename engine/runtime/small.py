@@ -18,6 +18,7 @@ from ..units import KIB
 from .derived import Arguments
 from .executor import raise_on_overflow
 from .pool import Unread, fetch
+from .readers import Readers
 from .worker import apply_op, positions, viewed
 
 SMALL_BYTES = 256 * KIB
@@ -38,6 +39,7 @@ class Small:
         in_kernel: Callable[[Node], Any],
     ) -> None:
         self.limit_bytes, self.dry, self.hold, self.in_kernel = limit_bytes, dry, hold, in_kernel
+        self.meter = Meter()  # of all that is read outside passes
 
     def _fits(self, node: Node) -> bool:
         arithmetic = node.op.kind in ("elementwise", "reduce")
@@ -72,17 +74,27 @@ class Small:
             self.hold(node, self._evaluate(node))
         return node.value
 
+    def load(self, node: Node) -> Any:
+        """All of a value that is on disk."""
+        if not self.dry:
+            return fetch(node.value, tuple(map(range, node.shape)), self.meter)
+        self.meter.read_bytes += node.nbytes
+        return Unread(node.shape, node.dtype)
+
     def _evaluate(self, node: Node) -> Any:
         whole = tuple(map(range, node.shape))
         if node.value is not None:
-            return Unread(node.shape, node.dtype) if self.dry else fetch(node.value, whole)
+            return self.load(node)
         if node.op.kind == "slice" and (base := node.args[0].value) is not None:
             if isinstance(base, np.ndarray):
                 return base[as_index(node.attrs)].copy()
             if self.dry:
+                self.meter.read_bytes += node.nbytes * (not in_memory(base))
                 return Unread(node.shape, node.dtype)
             rising = hull([node.attrs])
-            return fetch(base, rising)[as_index(tuple(map(positions, rising, node.attrs)))]
+            return fetch(base, rising, self.meter)[
+                as_index(tuple(map(positions, rising, node.attrs)))
+            ]
         args = [self.compute(arg) for arg in node.args]
         if self.dry and any(isinstance(arg, Unread) for arg in args):
             return Unread(node.shape, node.dtype)
@@ -99,7 +111,7 @@ class Small:
         if node.op.kind == "reduce":
             fold_whole(REDUCERS[node.op.name], node.attrs, out, *args)
         elif node.op.kind == "move":
-            node.attrs.fill(whole, out, Arguments(args, Meter(), 0))
+            node.attrs.fill(whole, out, Arguments(args, Readers(self.meter, ())))
         else:
             apply_op(node.op.kind, node.op.name, node.attrs, args, out, (None,) * node.ndim)
         return out

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ...formats.base import Meter, Region, Shape
-from ..graph.calls import CALLS, copy_into
+from ..graph.calls import CALLS
 from ..graph.ops import ELEMENTWISE
 from ..graph.reducers import REDUCERS, State, fold_whole
 from ..kernels.binding import Binding
 from ..kernels.loader import loader
+from ..kernels.routines import copy_into
 from ..schedule.passes import (
     Compute,
     Fold,
@@ -32,6 +33,7 @@ from ..schedule.passes import (
 )
 from ..schedule.sweep import in_memory
 from ..schedule.workspace import ALIGNMENT_BYTES, first_region
+from .readers import Readers
 
 MOST_BOUND_SHAPES = 32
 
@@ -112,12 +114,10 @@ class Worker:
         self.states: dict[int, np.ndarray] = {}
         self.task: Region = ()
 
-    def open(self, inputs: Sequence[Any], timer: Timer) -> None:
-        self.inputs, self.timer = inputs, timer
-        self.readers = [
-            None if in_memory(source) else source.reader(timer, count)
-            for source, count in zip(inputs, self.plan.cached_chunks)
-        ]
+    def open(self, inputs: Sequence[Any], readers: Readers) -> None:
+        self.inputs = inputs
+        self.timer = readers.meter if isinstance(readers.meter, Timer) else Timer()
+        self.readers = [None if in_memory(source) else readers.open(source) for source in inputs]
 
     def close(self) -> None:
         """Let go of all but the workspace."""
@@ -285,11 +285,11 @@ def _numpy_step(layout: Layout, compute: Compute, block: Region) -> None:
         return apply_op(compute.kind, compute.name, compute.attrs, args, outs[0], compute.labels)
     reducer = REDUCERS[compute.name]
     if layout.plan.slots[compute.results[0].slot].place != "state":
-        return fold_whole(reducer, compute.attrs, outs[-1], *args, compiled=compute.compiled)
+        return fold_whole(reducer, compute.attrs, outs[-1], *args)
     region = part_region(compute.shape, compute.labels, block)
     if reducer.into:
         origin = region[compute.attrs[0]].start
-        return reducer.into(tuple(outs), compute.attrs, origin, compute.compiled, *args)
+        return reducer.into(tuple(outs), compute.attrs, origin, *args)
     assert reducer.fold
     state = reducer.fold(compute.attrs, compute.dtype, *args)
     if reducer.indexed:

@@ -14,8 +14,10 @@ from ..graph.node import Axes
 from .passes import part_shape
 
 BLOCK_COST = 300_000  # the interpreter's share of a block
-CALL_COST = 20_000  # a system call
+CALL_COST = 60_000  # a system call, with the GIL given up and won back
+GAP_BYTES = 16_384  # that a reader goes through rather than making another call
 DECODE_COST = 8  # for each byte that a codec gives
+KEEP_COST = 8  # for each byte that goes to fresh memory or a scratch file, and is read back
 MEMORY_COST = 0.3  # for each byte that need not be copied
 WORTH_STRETCHING = 0.2  # the share of the cost that doubling a full-sized block must save
 COSTLIEST_BLOCK = 32  # times its size: a thin slice of a large file still spreads over threads
@@ -36,6 +38,7 @@ class Footprint(NamedTuple):
     chunks: Shape | None = None
     encoded: bool = False
     name: int = 0
+    overlaps: bool = False  # neighbouring blocks need some of the same chunks
     sparse: bool = False  # a state of which a block touches only some cells
 
     @property
@@ -73,7 +76,7 @@ def touched_chunks(footprint: Footprint, part: Shape) -> float:
 def _runs_cost(part: Shape, steps: Shape, stored: Shape, itemsize: int, call_cost: int) -> float:
     runs, run_bytes, stride_bytes = 1, itemsize, itemsize
     for n, step, length in zip(reversed(part), reversed(steps), reversed(stored)):
-        if runs == 1 and stride_bytes * step - run_bytes <= call_cost:
+        if runs == 1 and stride_bytes * step - run_bytes <= min(call_cost, GAP_BYTES):
             run_bytes += (n - 1) * stride_bytes * step
         else:
             runs *= n
@@ -95,7 +98,10 @@ def part_cost(footprint: Footprint, part: Shape) -> float:
         each = math.prod(chunks) * itemsize * DECODE_COST + CALL_COST
     else:
         piece = tuple(min(n, -(-chunk // step)) for n, chunk, step in zip(part, chunks, steps))
-        each = _runs_cost(piece, steps, chunks, itemsize, CALL_COST)
+        batched = math.prod(chunks) * itemsize < CALL_COST
+        each = _runs_cost(
+            piece, steps, chunks, itemsize, CALL_COST // 8 if batched else 3 * CALL_COST
+        )
     return touched_chunks(footprint, part) * each
 
 
@@ -198,7 +204,10 @@ def choose_task(
         return state_bytes(task) * count(task)
 
     most_state_bytes = max(sizes.stretch_bytes, state_bytes(task))
-    most_elements = max(LONGEST_TASK * math.prod(block), 8 * state_bytes(task))
+    overlapping_elements = 4 * math.prod(task) * any(f.overlaps for f in encoded)
+    most_elements = max(
+        LONGEST_TASK * math.prod(block), 8 * state_bytes(task), overlapping_elements
+    )
     while math.prod(task) < most_elements:
         options = [
             [*task[:axis], min(2 * n, extents[axis]), *task[axis + 1 :]]
@@ -207,8 +216,8 @@ def choose_task(
         ]
         options = [option for option in options if state_bytes(option) <= most_state_bytes]
         longer = min(options, key=traffic, default=None)
-        # Parallelism gives way only where partial results are a good share of the work.
-        heavy = state_bytes(task) * 8 > math.prod(task)
+        # Parallelism gives way only where partial results or shared chunks cost much.
+        heavy = max(8 * state_bytes(task), overlapping_elements) > math.prod(task)
         if longer is None or count(longer) < (TASKS_WANTED // 8 if heavy else TASKS_WANTED):
             break
         task = longer

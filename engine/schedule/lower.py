@@ -44,9 +44,7 @@ def lower(sweep: Sweep, sizes: Sizes, chooser: Chooser) -> tuple[Pass, list[Any]
     leaves = [(bases.index(base), slot, window) for base, slot, window in lowering.leaves]
     reads = group_reads(leaves, lowering.slots, [in_memory(value) for value in inputs], block)
     native = [chooser.wants_kernel(compute, lowering.slots) for compute in lowering.computes]
-    steps = arrange(
-        [c._replace(compiled=chooser.compiles) for c in lowering.computes], native, tile_axis
-    )
+    steps = arrange(lowering.computes, native, tile_axis)
     plan = Pass(
         extents=extents,
         task=choose_task(extents, sweep.footprints, block, sizes),
@@ -61,6 +59,7 @@ def lower(sweep: Sweep, sizes: Sizes, chooser: Chooser) -> tuple[Pass, list[Any]
         cached_chunks=(),
         workspace_bytes=0,
         temporary_bytes=0,
+        compiled=chooser.compiles,
     )
     plan = place_slots(plan)
     counts = tuple(cached_chunks(plan, number, value) for number, value in enumerate(inputs))

@@ -46,7 +46,6 @@ class Compute(NamedTuple):
     operands: tuple[Operand, ...]
     results: tuple[Operand, ...]
     line: int | None
-    compiled: bool = False  # whether a step with no kernel may call a compiled routine
 
 
 class Read(NamedTuple):
@@ -98,6 +97,7 @@ class Pass(NamedTuple):
     cached_chunks: tuple[int, ...]  # for each input
     workspace_bytes: int
     temporary_bytes: int  # that NumPy steps allocate
+    compiled: bool  # whether those may call compiled routines
 
     @property
     def task_count(self) -> int:

@@ -13,7 +13,15 @@ from ..graph.links import links, loop_shape, whole_axes
 from ..graph.node import LEAF_KINDS, SLICE, VIEW, Axes, Node
 from ..graph.ops import BROADCAST
 from ..graph.reducers import DOT, REDUCERS
-from .blocks import BLOCK_COST, Choice, Footprint, Sizes, choose_block, part_cost, touched_chunks
+from .blocks import (
+    BLOCK_COST,
+    KEEP_COST,
+    Choice,
+    Footprint,
+    Sizes,
+    choose_block,
+    touched_chunks,
+)
 from .passes import part_shape
 
 Term = tuple[Node, Axes]
@@ -244,16 +252,25 @@ class Planner:
             return False
         if after.cost <= before.cost + 4 * BLOCK_COST:
             return True
-        own_pass_cost = 2 * barrier.nbytes + sum(self._scan_cost(arg) for arg in barrier.args)
-        if barrier.op.name == DOT.name:
-            own_pass_cost += math.prod(loop_shape(barrier)) / 4
-        return after.cost <= before.cost + 2 * own_pass_cost + 4 * BLOCK_COST
+        # In doubt, a small result gets its own pass, and a large one is not kept.
+        own_cost = (
+            self._own_cost(barrier) * (0.9 if barrier.gathers else 1.5) + KEEP_COST * barrier.nbytes
+        )
+        if barrier.op.name == DOT.name:  # beside the arithmetic, reading twice is little
+            own_cost += math.prod(loop_shape(barrier)) / 4
+        return after.cost <= before.cost + own_cost
 
-    def _scan_cost(self, node: Node) -> float:
-        """Of reading once all that the node is computed from, short of other barriers."""
+    def _own_cost(self, barrier: Node) -> float:
+        """Of a pass for the barrier alone, short of the other barriers behind it."""
+        loop, whole = (
+            loop_shape(barrier),
+            () if barrier.op.kind == "reduce" else whole_axes(barrier),
+        )
+        labels = tuple(None if n == 1 or axis in whole else axis for axis, n in enumerate(loop))
         terms: dict[Term, Footprint] = {}
-        self._explore([(node, (None,) * node.ndim)], terms, [])
-        return max(node.nbytes, sum(part_cost(f, f.shape) for f in terms.values()))
+        self._explore(arg_terms(barrier, labels), terms, [])
+        cost = choose_block(loop, tuple(dict.fromkeys(terms.values())), self.sizes).cost
+        return max(cost, *[arg.nbytes for arg in barrier.args])
 
     def _repeated(self, root: Root, terms: dict[Term, Footprint], split: set[int]) -> list[Node]:
         """The outermost terms that every block along some axis would compute or read again."""
@@ -371,8 +388,19 @@ def leaf_footprint(value: Any, window: Region, labels: Axes, name: int = 0) -> F
     itemsize: int = np.dtype(value.dtype).itemsize
     if in_memory(value):
         return Footprint("memory", shape, labels, itemsize, value.shape, steps, name=name)
+    shifted = any(part.start % n for part, n in zip(window, value.chunks or ()))
+    overlaps = shifted or not hasattr(value, "stamps")  # a derived source reads margins
     return Footprint(
-        "file", shape, labels, itemsize, value.shape, steps, value.chunks, value.encoded, name
+        "file",
+        shape,
+        labels,
+        itemsize,
+        value.shape,
+        steps,
+        value.chunks,
+        value.encoded,
+        name,
+        overlaps=overlaps,
     )
 
 

@@ -1,0 +1,151 @@
+"""Loops that no table generates. Each has a NumPy form too, which gives the same bits."""
+
+from __future__ import annotations
+
+import math
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from ..graph.ops import has_kernels
+from ..graph.reducers import Reducer
+from .loader import loader
+
+COMPILING = ContextVar("compiling", default=False)
+"""Whether the pass that this thread works on may use compiled code."""
+
+LEAST_ELEMENTS = 4096  # for fewer, the call costs more than it saves
+STRIP = 128
+WIDE_ROW_ELEMENTS = 256  # from here on, adding row to row beats NumPy's strided accumulate
+
+
+def can_compile(x: np.ndarray) -> bool:
+    return COMPILING.get() and has_kernels(x.dtype) and x.dtype.kind != "b"
+
+
+def call_routine(source: str, *args: np.ndarray | int) -> None:
+    values = [arg if isinstance(arg, int) else arg.ctypes.data for arg in args]
+    words = [word for value in values for word in (value, 0, 0)]
+    table = np.array([loader().address(source), 2 + len(words), *words], np.int64)
+    loader().drive(table.ctypes.data, len(table), 1)
+
+
+_TRANSPOSE = """def kernel(m: int64, n: int64, x: {0}[:], x_step: int64, out: {1}[:], out_step: int64):
+    for top in range(0, m, 64):
+        for left in range(0, n, 8):
+            if left + 8 <= n:
+                for i in range(top, min_any_order(m, top + 64)):
+                    for j in range(8):
+                        out[i * out_step + left + j] = x[(left + j) * x_step + i]
+            else:
+                for i in range(top, min_any_order(m, top + 64)):
+                    for j in range(left, n):
+                        out[i * out_step + j] = x[j * x_step + i]
+"""
+
+
+def _fastest_axis(x: np.ndarray) -> int:
+    return min(range(x.ndim), key=lambda axis: (x.shape[axis] == 1, abs(x.strides[axis])))
+
+
+def copy_into(out: np.ndarray, source: np.ndarray) -> None:
+    """`out[...] = source`. A transposing copy goes in tiles, which stay in cache."""
+    large = source.shape == out.shape and out.size >= LEAST_ELEMENTS
+    ours, theirs = (_fastest_axis(x) if large else 0 for x in (out, source))
+    if ours == theirs:
+        return np.copyto(out, source, casting="unsafe")
+    out, source = (np.moveaxis(x, (theirs, ours), (-2, -1)) for x in (out, source))
+    rows, columns = out.shape[-2:]
+    dense = out.strides[-1] == out.itemsize and source.strides[-2] == source.itemsize
+    exact = can_compile(source) and can_compile(out) and np.can_cast(source.dtype, out.dtype)
+    if dense and exact and rows * columns >= LEAST_ELEMENTS:
+        text = _TRANSPOSE.format(source.dtype, out.dtype)
+        steps = source.strides[-1] // source.itemsize, out.strides[-2] // out.itemsize
+        for at in np.ndindex(out.shape[:-2]):
+            call_routine(text, rows, columns, source[at], steps[0], out[at], steps[1])
+        return None
+    for start in range(0, columns, step := max(STRIP, LEAST_ELEMENTS * columns // out.size)):
+        strip = np.s_[..., start : start + step]
+        np.copyto(out[strip], source[strip], casting="unsafe")
+    return None
+
+
+_ACCUMULATE_ROWS = """def kernel(lanes: int64, n: int64, p: {0}[:], out: {1}[:]):
+    for lane in range(lanes):
+        s0 = {1}(p[lane * n])
+        out[lane * n] = s0
+        for at in range(lane * n + 1, lane * n + n):
+            x = p[at]
+            {2}
+            out[at] = s0
+"""
+_ACCUMULATE_COLUMNS = """def kernel(lanes: int64, n: int64, width: int64, p: {0}[:], out: {1}[:]):
+    for row in range(lanes * n):
+        at = row * width
+        if row % n == 0:
+            for j in range(width):
+                out[at + j] = p[at + j]
+        else:
+            for j in range(width):
+                s0, x = out[at - width + j], p[at + j]
+                {2}
+                out[at + j] = s0
+"""
+
+
+def running(reducer: Reducer, x: np.ndarray, axis: int, dtype: np.dtype) -> np.ndarray:
+    """Each state of a fold along the axis, from the first element to the last."""
+    lanes, width = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+    x = x.view(np.uint8) if x.dtype.kind == "b" and dtype.kind != "b" else x
+    if can_compile(x) and has_kernels(dtype) and x.size >= LEAST_ELEMENTS:
+        result = np.empty(x.shape, dtype)
+        text = (_ACCUMULATE_COLUMNS if width > 1 else _ACCUMULATE_ROWS).format(
+            x.dtype, dtype, reducer.step
+        )
+        call_routine(
+            text, lanes, x.shape[axis], *[width] * (width > 1), np.ascontiguousarray(x), result
+        )
+        return result
+    combine: Any = reducer.ufunc
+    if width < WIDE_ROW_ELEMENTS:
+        return combine.accumulate(x, axis, dtype.type)
+    result = x.astype(dtype)
+    rows = np.moveaxis(result, axis, 0)
+    for at in range(1, len(rows)):
+        combine(rows[at - 1], rows[at], out=rows[at])
+    return result
+
+
+# Many searches take each step together, with no branch, so that their loads overlap.
+_SEARCH = """def kernel(n: int64, table: {0}[:], count: int64, values: {0}[:], out: int64[:]):
+    for start in range(0, count, 512):
+        stop = min_any_order(count, start + 512)
+        for j in range(start, stop):
+            out[j] = 0
+        left = n
+        while left:
+            half = max_any_order(left >> 1, 1)
+            left -= half
+            for j in range(start, stop):
+                a, b = table[out[j] + half - 1], values[j]
+                out[j] += half * int64({1})
+"""
+_GOES_BEFORE = {"left": "(a < b) | ((b != b) & (a == a))", "right": "(a <= b) | (b != b)"}
+
+
+def search_sorted(table: np.ndarray, values: np.ndarray, side: Any) -> np.ndarray:
+    """`table.searchsorted(values, side)`, for one dtype."""
+    if not can_compile(values) or values.size < LEAST_ELEMENTS:
+        return table.searchsorted(values, side)
+    result = np.empty(values.shape, np.int64)
+    table, values = np.ascontiguousarray(table), np.ascontiguousarray(values)
+    call_routine(
+        _SEARCH.format(table.dtype, _GOES_BEFORE[side]),
+        table.size,
+        table,
+        values.size,
+        values,
+        result,
+    )
+    return result
