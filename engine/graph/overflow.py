@@ -175,6 +175,7 @@ _CHECKS: dict[str, tuple[Callable[..., Bounds | None], Callable[..., Node]]] = {
         _power_bounds,
         lambda r, a, b: strays(r, apply("float_power", astype(a, FLOAT), astype(b, FLOAT))),
     ),
+    "gcd": (lambda a, b: (0, max(_magnitude(a), _magnitude(b))), lambda r, a, b: _negative(r)),
     "lcm": (lambda a, b: (0, _magnitude(a) * _magnitude(b)), _lcm_overflows),
 }
 

@@ -4,24 +4,32 @@ Importing a module here registers its functions.
 """
 
 from . import (  # noqa: F401
+    absent,
+    assembly,
+    bits,
     counting,
     creation,
     elementwise,
     fourier,
     groups,
     indexing,
+    keywords,
     linalg,
     neighbours,
     order,
     pairs,
+    placing,
     products,
     quantiles,
     randomness,
     reductions,
     scans,
     selection,
+    sets,
     shapes,
     special,
     tall,
     text,
 )
+
+keywords.extend_registered()

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
@@ -17,90 +18,12 @@ from ..graph.moves import concatenate
 from ..graph.node import ACTIVE_GRAPH, Node, constant
 from ..graph.overflow import narrowed
 from ..runtime.evaluator import evaluator
+from .buffer import Buffer, Lens, Masked
 from .registry import METHODS
 from .typed import Number, Operand, as_dtype, call_ufunc, promoted
 
 MOST_AXES = 32
 MOST_ITEMS = 10_000_000  # in a list, a string, or anything else that is not an array
-
-
-class Lens(NamedTuple):
-    """How a view is got from what it views, and how a new value for it is put back."""
-
-    get: Callable[[Node], Node]
-    put: Callable[[Node, Node], Node] | None
-
-
-class Masked(NamedTuple):
-    """`dense[mask]`, with the mask's axes starting at `axis`, before the selection is made.
-
-    Element-wise ops and reductions work on `dense`, in the pass that computes the mask.
-    """
-
-    dense: Node
-    mask: Node
-    axis: int
-    select: Callable[[Masked], Node]
-
-    @property
-    def ndim(self) -> int:
-        return self.dense.ndim - self.mask.ndim + 1
-
-    @property
-    def flags(self) -> Node:
-        """The mask, aligned with `dense`."""
-        after = self.ndim - self.axis - 1
-        return view(self.mask, (*[None] * self.axis, *range(self.mask.ndim), *[None] * after))
-
-    def aligned(self, value: Any) -> Operand | None:
-        """An operand as `dense` would meet it, unless it varies along the selected axis."""
-        if isinstance(value, Array) and (other := value.masked):
-            same = other.mask is self.mask and (other.axis, other.ndim) == (self.axis, self.ndim)
-            return other.dense if same else None
-        operand = as_operand(value)
-        if not isinstance(operand, Node):
-            return operand
-        axes = [*[None] * (self.ndim - operand.ndim), *range(operand.ndim)]
-        if operand.ndim > self.ndim or (
-            (at := axes[self.axis]) is not None and operand.shape[at] != 1
-        ):
-            return None
-        return view(operand, (*axes[: self.axis], *[None] * self.mask.ndim, *axes[self.axis + 1 :]))
-
-
-class Buffer:
-    """What NumPy would keep in one piece of memory.
-
-    Whether a reshape copies depends on a layout that is not tracked unless it is surely C order.
-    Buffers that NumPy might share are `twins`: after a write to one, using another is refused.
-    """
-
-    __slots__ = ("__weakref__", "_node", "c_order", "masked", "stale", "twins", "writer")
-
-    def __init__(self, node: Node | Masked, c_order: bool) -> None:
-        self._node, self.masked = (None, node) if isinstance(node, Masked) else (node, None)
-        self.c_order = c_order or node.ndim <= 1
-        self.twins: WeakSet[Buffer] | None = None
-        self.stale = False
-        self.writer: Any = None  # the lineage step that last wrote to it
-
-    @property
-    def node(self) -> Node:
-        if self._node is None:
-            assert self.masked
-            self._node = evaluator().settle(self.masked.select(self.masked))
-        return self._node
-
-    def write(self, node: Node | Masked) -> None:
-        graph = ACTIVE_GRAPH.get()
-        if graph.step is not None:
-            graph.step.use(self.writer)
-        self._node, self.masked = (
-            (None, node) if isinstance(node, Masked) else (evaluator().settle(node), None)
-        )
-        self.writer = graph.step
-        for twin in self.twins or ():
-            twin.stale = twin is not self
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
@@ -110,7 +33,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
             for other in others
         ):
             return NotImplemented
-        return lifted(partial(call_ufunc, ufunc), (*others, self) if reflected else (self, *others))
+        return apply_ufunc(ufunc, (*others, self) if reflected else (self, *others))
 
     return method
 
@@ -149,17 +72,18 @@ class Array:
         result = Array.__new__(Array)
         result.buffer = Buffer(self.node, True) if self.scalar else self.buffer
         result.lenses, result.scalar = (*self.lenses, lens), False
-        result._seen = result.buffer.node, evaluator().settle(lens.get(self.node))
+        result._seen = None
+        if not result.masked:
+            result._seen = result.buffer.node, evaluator().settle(lens.get(self.node))
         return result
 
-    def twin(self, node: Node | Masked) -> Array:
+    def twin(self, node: Node) -> Array:
         """An array that NumPy may or may not make a view of this one."""
         result = Array(node, scalar=False)
         if not self.scalar:
-            twins = result.buffer.twins = self.buffer.twins = self.buffer.twins or WeakSet(
-                [self.buffer]
-            )
+            twins = self.buffer.twins or WeakSet([self.buffer])
             twins.add(result.buffer)
+            result.buffer.twins = self.buffer.twins = twins
         return result
 
     def _current(self) -> Buffer:
@@ -176,9 +100,20 @@ class Array:
     @property
     def masked(self) -> Masked | None:
         """What this selects from, if that is still to be done."""
-        if self.buffer.masked is None or self.lenses or self.buffer.masked.mask.value is not None:
+        masked = self.buffer.masked
+        if masked is None or masked.mask.value is not None:
             return None
-        return self._current().masked
+        self._current()
+        for lens in self.lenses:
+            if lens.early is None:
+                return None
+            masked = lens.early(masked)
+        return masked
+
+    @property
+    def c_order(self) -> bool:
+        """Whether NumPy would surely hold this in one piece, in C order."""
+        return self.buffer.c_order and all(lens.keeps_order for lens in self.lenses)
 
     @property
     def node(self) -> Node:
@@ -209,18 +144,20 @@ class Array:
             node = lens.put(layer, node)
         self.buffer.write(node)
 
-    def receive(self, result: Any, what: str) -> Array:
+    def receive(self, result: Any, what: str, casting: Any = "same_kind") -> Array:
         """Store the result of an op, as `out=` and `+=` do."""
         if result is NotImplemented:
             return result
-        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+        if not np.can_cast(result.dtype, self.dtype, casting):
             raise PlanError(
                 f"cannot store the {result.dtype} result of {what} in an array of {self.dtype}",
                 hint="assign to a new name, or cast the array first",
             )
+        masked, ours = result.masked, None if self.lenses else self.masked
         if (
-            (masked := result.masked)
-            and (ours := self.masked)
+            masked
+            and ours
+            and ours.same_selection(masked)
             and ours.dense.shape == masked.dense.shape
         ):
             self.buffer.write(masked._replace(dense=narrowed(masked.dense, self.dtype, what)))
@@ -307,11 +244,14 @@ class Array:
         return METHODS["__text__"](self, True)
 
     def __pow__(self, other: Any) -> Any:
-        if (
-            type(other) is int and other == 2 and not self.scalar
-        ):  # for booleans, the dtype shows it
-            return lifted(partial(call_ufunc, np.square), [self])
-        return _power(self, other)
+        squares = type(other) is int and other == 2 and not self.scalar  # booleans give int8 then
+        return apply_ufunc(np.square, [self]) if squares else _power(self, other)
+
+    def __eq__(self, other: Any) -> Any:
+        return _equality(np.equal, self, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return _equality(np.not_equal, self, other)
 
     __getitem__ = _method("__getitem__")
     __setitem__ = _method("__setitem__")
@@ -331,7 +271,6 @@ class Array:
     __xor__, __rxor__, __ixor__ = _arithmetic(np.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _arithmetic(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _arithmetic(np.right_shift)
-    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
     __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
@@ -347,17 +286,46 @@ class Array:
 _power = _operator(np.power)
 
 
+class Proxy(ABC):
+    """Not an array, but it serves as one."""
+
+    @abstractmethod
+    def as_array(self) -> Array: ...
+
+
+def _equality(ufunc: np.ufunc, x: Array, other: Any) -> Any:
+    if isinstance(other, str) and x.dtype.kind in "mM":
+        raise PlanError("dates cannot be compared with text", hint="use `np.datetime64(text)`")
+    if other is None or isinstance(other, str):
+        return Array(broadcast(constant(ufunc is np.not_equal), x.shape))
+    return _operator(ufunc)(x, other)
+
+
+def aligned(masked: Masked, value: Any) -> Operand | None:
+    """An operand as `masked.dense` would meet it, if it can."""
+    if isinstance(value, Array) and (other := value.masked):
+        return other.dense if masked.same_selection(other) else None
+    operand = as_operand(value)
+    return masked.spread(operand) if isinstance(operand, Node) else operand
+
+
 def lifted(
     function: Callable[[list[Any]], Node], values: Sequence[Any], scalar: bool = True
 ) -> Array:
     """An element-wise function of operands, applied before a selection where that is possible."""
-    for value in values:
-        if isinstance(value, Array) and (masked := value.masked):
-            operands = [masked.aligned(other) for other in values]
+    arrays = [value for value in values if isinstance(value, Array)]
+    for array in arrays:
+        if masked := array.masked:
+            operands = [aligned(masked, value) for value in values]
             if all(operand is not None for operand in operands):
                 return Array(masked._replace(dense=evaluator().settle(function(operands))))
             break
-    return Array(function([as_operand(value) for value in values]), scalar=scalar)
+    c_order = all(array.c_order or array.ndim <= 1 for array in arrays)
+    return Array(function([as_operand(value) for value in values]), scalar=scalar, c_order=c_order)
+
+
+def apply_ufunc(ufunc: np.ufunc, values: Sequence[Any], **options: Any) -> Array:
+    return lifted(partial(call_ufunc, ufunc, **options), values)
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
@@ -370,13 +338,14 @@ def as_operand(value: Any) -> Operand:
 
 def as_node(value: Any, dtype: np.dtype | None = None) -> Node:
     """What `np.asarray` makes of a value."""
+    value = value.as_array() if isinstance(value, Proxy) else value
     if isinstance(value, Array):
         return value.node if dtype is None else astype(value.node, dtype)
     if not isinstance(value, Number | list | tuple | range | np.generic | np.ndarray) and not (
         isinstance(value, str) and dtype is not None
     ):
         raise PlanError(f"an array or a number is needed here, not {describe(value)}")
-    if not _holds_arrays(value):
+    if not _holds_arrays(value) or not isinstance(value, list | tuple):
         array = np.array(value, dtype)
         if array.dtype.kind not in "biufcmM":
             raise PlanError(

@@ -1,4 +1,4 @@
-"""Histograms, and the distinct values of an array."""
+"""Histograms."""
 
 from __future__ import annotations
 
@@ -10,40 +10,61 @@ from typing import Any
 import numpy as np
 
 from ..errors import PlanError, RunError
-from ..graph.build import BOOL, apply, staged
+from ..graph.build import BOOL
 from ..graph.moves import reshape
-from ..graph.node import constant
-from ..graph.overflow import bounds_of, narrowed
+from ..graph.overflow import narrowed
 from .array import Array, as_array
-from .buckets import INDEX, block_sizes
-from .creation import full, linspace, zeros
+from .buckets import INDEX
+from .creation import linspace
 from .elementwise import choose, convert, ufunc
 from .groups import Grouping, groups
-from .order import argsort, isin, lexsort, searchsorted, sort, sorts
-from .reductions import all_, any_, max_, min_, sum_
-from .scans import cumsum, diff
-from .selection import flatnonzero
-from .shapes import concatenate, moveaxis, ravel
+from .order import searchsorted
+from .quantiles import percentile
+from .reductions import all_, max_, min_, std, sum_
+from .scans import diff
+from .shapes import moveaxis
 from .summaries import summarise
+
+
+def _bin_width(x: Array, rule: str) -> float:
+    """By one of NumPy's named rules, or 0 where one bin will do."""
+    if rule not in (known := ["auto", "fd", "rice", "scott", "sqrt", "sturges"]):
+        raise PlanError(f"`bins={rule!r}` is not supported", hint=f"use one of {', '.join(known)}")
+    if not (count := x.size):
+        return 0
+    low, high = min_(x), max_(x)
+    spread = float(high) - float(low)
+    widths = {
+        "sqrt": spread / math.sqrt(count),
+        "sturges": spread / (math.log2(count) + 1),
+        "rice": spread / (2 * count ** (1 / 3)),
+    }
+    if rule == "scott":
+        widths[rule] = (24 * math.sqrt(math.pi) / count) ** (1 / 3) * float(std(x))
+    if rule in ("fd", "auto"):
+        lower, upper = percentile(x, [25, 75]).value()
+        widths["fd"] = 2 * float(upper - lower) * count ** (-1 / 3)
+        widths["auto"] = min(max(widths["fd"], widths["sqrt"] / 2), widths["sturges"])
+    return max(widths[rule], 1) if widths[rule] and x.dtype.kind in "iu" else widths[rule]
 
 
 def _edges(x: Array, bins: Any, span: Any, dtype: np.dtype | None) -> tuple[Array, bool]:
     """The edges of one axis's bins, and whether they are evenly spaced."""
-    if isinstance(bins, str):
-        raise PlanError(
-            f"`bins={bins!r}` is not supported", hint="give a number of bins, or their edges"
-        )
-    if (edges := as_array(bins)).ndim:
+    if not isinstance(bins, str) and (edges := as_array(bins)).ndim:
         if edges.ndim != 1 or not all_(edges[1:] >= edges[:-1]):
             raise PlanError("the edges of bins must be a rising vector")
         return Array(edges.node), False
-    if (count := operator.index(bins)) < 1:
+    if not isinstance(bins, str) and operator.index(bins) < 1:
         raise PlanError("the number of bins must be 1 or more")
     ends = span if span is not None else (min_(x), max_(x)) if x.size else (0, 1)
     low, high = (end.value() if isinstance(end, Array) else end for end in ends)
     if not (np.isfinite(low) and np.isfinite(high) and low <= high):
         raise RunError(f"the range of a histogram must be finite and rising, not [{low}, {high}]")
     low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
+    if isinstance(bins, str):
+        width = _bin_width(x if span is None else x[(x >= low) & (x <= high)], bins)
+        bins = math.ceil((float(high) - float(low)) / width) if width else 1
+    count = operator.index(bins)
     kind = np.result_type(low, high, x.dtype if dtype is None else dtype)
     edges = linspace(
         low, high, count + 1, dtype=kind if kind.kind == "f" else np.result_type(kind, float)
@@ -115,17 +136,13 @@ def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None
 ) -> tuple[Array, Array]:
     x = _numbers(a)
-    axis = _edges(x, bins, range, None)
-    masked = x.masked
-    if masked and (
-        weights is None
-        or (isinstance(weights, Array) and weights.masked and masked.aligned(weights))
-    ):
-        dense = [Array(masked.aligned(part)) for part in ([x] if weights is None else [x, weights])]  # type: ignore[arg-type]
-        return _histogram(
-            dense[:1], [axis], dense[-1] if len(dense) > 1 else None, density, Array(masked.flags)
-        ), axis[0]
-    return _histogram([x], [axis], weights, density), axis[0]
+    if isinstance(bins, str) and weights is not None:
+        raise PlanError(f"`bins={bins!r}` cannot be used with weights")
+    axis, keep = _edges(x, bins, range, None), True
+    masked, heavy = x.masked, weights.masked if isinstance(weights, Array) else None
+    if masked and (weights is None or (heavy and masked.same_selection(heavy))):
+        x, keep, weights = Array(masked.dense), Array(masked.flags), heavy and Array(heavy.dense)
+    return _histogram([x], [axis], weights, density, keep), axis[0]
 
 
 groups("np.histogram_bin_edges")(
@@ -170,97 +187,4 @@ def histogram2d(
     common = np.result_type(as_array(x).dtype, as_array(y).dtype)
     samples = [convert(x, common), convert(y, common)]
     counts, edges = histogramdd(samples, [bins, bins] if shared else bins, range, density, weights)
-    return counts, *edges  # type: ignore[return-value]
-
-
-def _by_counting(x: Array) -> tuple[Array, Array] | None:
-    """The distinct values and their counts, for integers that span few enough."""
-    if x.dtype.kind not in "biu" or not x.size or x.node.nbytes <= block_sizes().target_bytes // 8:
-        return None
-    low, high = bounds_of(x.node)
-    most = min(x.size, block_sizes().cap_bytes // 8)
-    if high - low >= most:
-        low, high = map(int, (min_(x), max_(x)))
-    if high - low >= most or high >= 2**63:
-        return None
-    counts = Grouping(
-        apply("subtract", convert(x, INDEX).node, constant(low, INDEX)), high - low + 1, x.ndim
-    ).count()
-    present = flatnonzero(counts)
-    return convert(present + low, x.dtype), counts[present]
-
-
-@sorts("np.unique")
-def unique(
-    ar: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False,
-    axis: Any = None, *, equal_nan: bool = True,
-) -> Any:  # fmt: skip
-    x = as_array(ar)
-    found: dict[str, Array] = {}
-    if axis is not None and x.ndim > 1:
-        rows = moveaxis(x, axis, 0)
-        columns = moveaxis(Array(reshape(rows.node, (len(rows), math.prod(rows.shape[1:])))), 0, 1)
-        order = lexsort(list(columns)[::-1])
-        found = _from_sorted(Array(staged(rows[order].node)), order, False, return_inverse)
-        found["values"] = moveaxis(found["values"], 0, axis)
-    elif not return_index and (counted := _by_counting(x if x.ndim else x[None])):
-        found["values"], found["counts"] = counted
-    else:
-        flat = ravel(x)
-        ordered = Array(staged(sort(flat).node))
-        distinct_nans = not equal_nan and return_inverse
-        found = _from_sorted(
-            ordered,
-            argsort(flat) if return_index or distinct_nans else None,
-            equal_nan,
-            distinct_nans,
-        )
-    if return_inverse and "inverse" not in found:
-        found["inverse"] = searchsorted(found["values"], x)
-    elif return_inverse and axis is None:
-        found["inverse"] = Array(reshape(found["inverse"].node, x.shape))
-    wanted = {
-        "values": True,
-        "index": return_index,
-        "inverse": return_inverse,
-        "counts": return_counts,
-    }
-    results = tuple(found[name] for name, asked in wanted.items() if asked)
-    return results if len(results) > 1 else results[0]
-
-
-def _from_sorted(
-    ordered: Array, order: Array | None, equal_nan: bool, inverse: bool
-) -> dict[str, Array]:
-    later, earlier = ordered[1:], ordered[:-1]
-    differs = (later != earlier) & (earlier == earlier) if equal_nan else later != earlier
-    fresh = concatenate(
-        [
-            full(min(1, len(ordered)), True),
-            any_(differs, tuple(range(1, ordered.ndim))) if ordered.ndim > 1 else differs,
-        ]
-    )
-    starts = flatnonzero(fresh)
-    found = {"values": ordered[fresh], "counts": diff(concatenate([starts, [len(ordered)]]))}
-    if order is not None:
-        found["index"] = order[fresh]
-        if inverse:
-            found["inverse"] = zeros(len(ordered), INDEX)
-            found["inverse"][order] = cumsum(fresh) - 1
-    return found
-
-
-sorts("np.unique_values")(lambda x, /: unique(x, equal_nan=False))
-sorts("np.union1d")(lambda ar1, ar2: unique(concatenate([ar1, ar2], None)))
-
-
-@sorts("np.intersect1d")
-def intersect1d(ar1: Any, ar2: Any) -> Array:
-    values = unique(ar1)
-    return convert(values[isin(values, ar2)], np.result_type(values.dtype, as_array(ar2).dtype))
-
-
-@sorts("np.setdiff1d")
-def setdiff1d(ar1: Any, ar2: Any) -> Array:
-    values = unique(ar1)
-    return values[~isin(values, ar2)]
+    return counts, edges[0], edges[1]

@@ -25,14 +25,17 @@ generated = family("Made block by block, as it is needed.")
 SCALAR_TYPES = [
     *[f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)],
     *["bool", "bool_", "int_", "intp", "intc", "uint", "uintp", "half", "single", "double"],
+    *["byte", "ubyte", "short", "ushort", "uintc", "csingle", "cdouble"],
     *["float16", "float32", "float64", "complex64", "complex128", "datetime64", "timedelta64"],
 ]
-for _name in [*SCALAR_TYPES, "number", "integer", "floating", "complexfloating", "inexact"]:
+KINDS = ["number", "integer", "signedinteger", "unsignedinteger", "floating", "complexfloating"]
+for _name in [*SCALAR_TYPES, *KINDS, "inexact"]:
     define(f"np.{_name}", getattr(np, _name), "A dtype.")
 metadata("np.dtype")(lambda dtype: as_dtype(dtype))
 metadata("np.finfo")(lambda dtype: np.finfo(as_dtype(dtype)))
 metadata("np.iinfo")(lambda dtype: np.iinfo(as_dtype(dtype)))
 metadata("np.issubdtype")(lambda dtype, kind: np.issubdtype(as_dtype(dtype), kind))
+metadata("np.isrealobj")(lambda x: as_array(x).dtype.kind != "c")
 metadata("np.isscalar")(lambda x: x.scalar if isinstance(x, Array) else np.isscalar(x))
 metadata("np.iscomplexobj")(lambda x: as_array(x).dtype.kind == "c")
 
@@ -40,6 +43,11 @@ metadata("np.iscomplexobj")(lambda x: as_array(x).dtype.kind == "c")
 @metadata("np.result_type", "np.promote_types")
 def result_type(*args: Any) -> np.dtype:
     return np.result_type(*[x.dtype if isinstance(x, Array) else x for x in args])
+
+
+@metadata("np.can_cast")
+def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(result_type(from_), as_dtype(to), casting)
 
 
 def construct_scalar(kind: type[np.generic], *args: Any) -> Array:
@@ -72,7 +80,7 @@ def asarray(a: Any, dtype: Any = None) -> Array:
 @fused("np.ascontiguousarray")
 def ascontiguousarray(a: Any, dtype: Any = None) -> Array:
     a = array(a, dtype, copy=None, ndmin=1)
-    return a if a.buffer.c_order and not a.lenses else a.twin(a.node)
+    return a if a.c_order else a.twin(a.node)
 
 
 fused("np.copy")(lambda a: Array(as_node(a), scalar=False))
@@ -102,7 +110,7 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     result = full(
         a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
     )
-    return Array(result.node, scalar=False, c_order=a.buffer.c_order and not a.lenses)
+    return Array(result.node, scalar=False, c_order=a.c_order)
 
 
 @generated("np.zeros_like", "np.empty_like")
@@ -127,13 +135,9 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None
     dates = any(isinstance(x, str | np.datetime64 | np.timedelta64) for x in (start, stop, step))
     if dates or (dtype is not None and as_dtype(dtype).kind in "mM"):
         return _date_range(start, stop, step, dtype)
-    target = (
-        np.arange(start, start, step, None if dtype is None else as_dtype(dtype)).dtype
-        if step
-        else None
-    )
-    if target is None:
+    if not step:
         raise PlanError("the step of `np.arange` cannot be zero")
+    target = _range_dtype(start, step, None if dtype is None else as_dtype(dtype))
     target = target if dtype is not None else np.promote_types(target, np.asarray(stop).dtype)
     begin, end, stride = (x.item() if isinstance(x, np.integer) else x for x in (start, stop, step))
     if not (length := (end - begin) / stride) <= MAX_ELEMENTS:
@@ -150,6 +154,10 @@ def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None
     return _new((Array(steps) * (second - first)[()] + first[()]).node)
 
 
+def _range_dtype(start: Any, step: Any, dtype: Any) -> np.dtype:
+    return np.arange(start, start, step, dtype=dtype).dtype
+
+
 def _wrapping_line(steps: Any, first: Any, stride: Any) -> Any:
     return apply("add", apply("multiply", steps, constant(stride)), constant(first))
 
@@ -160,7 +168,7 @@ def _range_bounds(first: int, stride: int, length: int, dtype: np.dtype) -> tupl
 
 
 def _date_range(start: Any, stop: Any, step: Any, dtype: Any) -> Array:
-    first = np.arange(start, start, step, dtype).dtype
+    first = _range_dtype(start, step, dtype)
     begin, end = (
         np.array(start, first),
         np.array(stop, first) if not isinstance(stop, int) else None,
@@ -270,9 +278,13 @@ def fill_diagonal(a: Array, val: Any) -> None:
 
 
 @generated("np.meshgrid")
-def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+def meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise PlanError('`indexing` is "xy" or "ij"')
+    if not copy:
+        raise PlanError("`np.meshgrid` does not support `copy=False`", hint="a copy costs nothing")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else list(range(len(xi)))
     lines = [
         ravel(x)[tuple(slice(None) if a == axis else None for a in range(len(xi)))]

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import PlanError
 from ..graph.build import apply, astype, broadcast
-from ..graph.node import constant
+from ..graph.node import Node, constant
 from ..graph.ops import UFUNCS
 from ..graph.overflow import dtype_bounds
-from .array import Array, Lens, as_array, as_node, as_operand, lifted
+from .array import Array, apply_ufunc, as_array, as_node, as_operand, lifted
+from .buffer import Lens
 from .registry import METHODS, NAMESPACES, define, fused
 from .typed import as_dtype, call_ufunc, cast, promoted, select
 
@@ -34,7 +34,13 @@ class Ufunc:
         return repr(self.ufunc)
 
     def __call__(
-        self, *args: Any, out: Any = None, dtype: Any = None, where: Any = True, **others: Any
+        self,
+        *args: Any,
+        out: Any = None,
+        dtype: Any = None,
+        where: Any = True,
+        casting: str = "same_kind",
+        **others: Any,
     ) -> Any:
         ufunc, name = self.ufunc, f"np.{self.ufunc.__name__}"
         if others:
@@ -46,10 +52,10 @@ class Ufunc:
                 f"`{name}` takes {ufunc.nin} argument{'s' * (ufunc.nin > 1)}, not {len(args)}"
             )
         dtype = None if dtype is None else as_dtype(dtype)
-        results = [
-            lifted(partial(call_ufunc, ufunc, dtype=dtype, result=part), args)
-            for part in range(ufunc.nout)
-        ]
+        if casting not in ("same_kind", "unsafe"):
+            raise PlanError(f"`{name}` does not support `casting={casting!r}`")
+        out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+        results = [apply_ufunc(ufunc, args, dtype=dtype, result=part) for part in range(ufunc.nout)]
         if out is None:
             if where is not True:
                 raise PlanError(
@@ -58,8 +64,11 @@ class Ufunc:
             return results[0] if ufunc.nout == 1 else tuple(results)
         if ufunc.nout > 1 or not isinstance(out, Array):
             raise PlanError(f"`out=` of `{name}` must be one array")
-        result = results[0] if where is True else choose(where, results[0], out)
-        return out.receive(result, ufunc.__name__)
+        if where is True:
+            return out.receive(results[0], ufunc.__name__, casting)
+        # Through a copy, so that what `where` leaves alone is never cast.
+        stored = Array(out.node, scalar=False).receive(results[0], ufunc.__name__, casting)
+        return out.receive(choose(where, stored, out), ufunc.__name__)
 
     def _outer(self, a: Any, b: Any) -> Any:
         b = as_array(b)
@@ -71,11 +80,11 @@ def _along_first_axis(name: str) -> Any:
 
 
 for _name, _ufunc in UFUNCS.items():
-    fused(f"np.{_name}")(Ufunc(_ufunc))  # type: ignore[arg-type]
+    define(f"np.{_name}", Ufunc(_ufunc), fused.streaming)
 
 
 def ufunc(function: np.ufunc, *args: Any) -> Array:
-    return lifted(partial(call_ufunc, function), args)
+    return apply_ufunc(function, args)
 
 
 def choose(condition: Any, chosen: Any, otherwise: Any, scalar: bool = True) -> Array:
@@ -126,14 +135,17 @@ def clip(
     if a.dtype.kind in "iu":  # a bound past the dtype's range is no bound
         low = None if type(low) is int and low <= dtype_bounds(a.dtype)[0] else low
         high = None if type(high) is int and high >= dtype_bounds(a.dtype)[1] else high
-    limits = [
-        (f, as_operand(x)) for f, x in ((np.maximum, low), (np.minimum, high)) if x is not None
-    ]
-    dtype = promoted([a.node, *[limit for _, limit in limits]])
-    node = astype(a.node, dtype)
-    for function, limit in limits:
-        node = call_ufunc(function, [node, cast(limit, dtype)])
-    return Array(node) if out is None else out.receive(Array(node), "clip")
+    limits = {f: x for f, x in ((np.maximum, low), (np.minimum, high)) if x is not None}
+
+    def clipped(operands: list[Any]) -> Node:
+        dtype = promoted(operands)
+        node, *bounds = (cast(operand, dtype) for operand in operands)
+        for function, bound in zip(limits, bounds):
+            node = call_ufunc(function, [node, bound])
+        return node
+
+    result = lifted(clipped, [a, *limits.values()])
+    return result if out is None else out.receive(result, "clip")
 
 
 @fused("np.round", "np.around", ".round()")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -105,7 +106,8 @@ def _taper(*weights: float) -> Callable[[int], Array]:
         if M <= 1:
             return ones(max(0, operator.index(M)))
         angles = math.pi * arange(1 - M, M, 2) / (M - 1)
-        return sum(weight * ufunc(np.cos, turns * angles) for turns, weight in enumerate(weights))  # type: ignore[return-value]
+        terms = [weight * ufunc(np.cos, turns * angles) for turns, weight in enumerate(weights)]
+        return functools.reduce(operator.add, terms)
 
     return function
 

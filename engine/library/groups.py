@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,19 @@ from ..graph.gathers import GroupRuns
 from ..graph.moves import count, move, reshape
 from ..graph.node import Node, constant
 from ..graph.overflow import FLOAT, bounds_of, narrowed
-from ..graph.reducers import GROUPED, SUM, Reducer
+from ..graph.reducers import GROUPED, MAX, MIN, SUM, Reducer
 from ..runtime.evaluator import evaluator
 from .array import Array, as_array, as_node, broadcasts_to
 from .buckets import INDEX, MOST_BUCKETS, block_sizes, partition
+from .creation import arange
 from .elementwise import choose, convert, ufunc
 from .gather import GRAIN_BYTES, axis_indices, files_behind, in_range, take
-from .reductions import max_, sum_
+from .order import argsort, searchsorted
+from .reductions import all_, max_, sum_
 from .registry import NAMESPACES, family
 from .scans import cumsum
-from .shapes import concatenate, stack_arrays
+from .selection import flatnonzero
+from .shapes import concatenate, moveaxis, stack_arrays
 from .summaries import SUMMARIES, summarise
 
 groups = family(
@@ -133,7 +137,7 @@ def group(x: Any, labels: Any, n: int, how: str) -> Array:
     flat = Array(reshape(checked, (checked.size,)))
     rows = Array(reshape(x.node, (checked.size, *x.shape[len(shape) :])))
     members = NAMESPACES["np"].members
-    rows = Array(staged(rows[members["argsort"](flat)].node))
+    rows = Array(staged(rows[argsort(flat)].node))
     ends = np.cumsum(bincount(flat, minlength=n).value()).tolist()
     return stack_arrays(
         [members[how](rows[start:end], axis=0) for start, end in zip([0, *ends], ends)]
@@ -159,28 +163,61 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
     )
 
 
-def add_at(a: Array, indices: Any, b: Any) -> None:
-    """`np.add.at`."""
-    picks = indices if isinstance(indices, tuple) else (indices,)
-    if not all(as_array(pick).dtype.kind in "iu" for pick in picks):
-        raise PlanError("`np.add.at` is supported for arrays of integers as indices")
-    flat = as_array(0)
-    for axis, pick in enumerate(picks):
-        flat = flat * a.shape[axis] + Array(
-            astype(axis_indices(as_node(pick), axis, a.shape[axis]), INDEX)
-        )
-    flat, rest = flat[None], a.shape[len(picks) :]
-    if not broadcasts_to(as_array(b).shape, (*flat.shape, *rest)):
-        raise PlanError(
-            f"cannot add shape {as_array(b).shape} at indices of shape {flat.shape[1:]}"
-        )
-    rows = Array(broadcast(as_node(b), (*flat.shape, *rest)))
-    sums = summarise(rows, "sum", Grouping(flat.node, math.prod(a.shape[: len(picks)]), rows.ndim))
-    both_integers = a.dtype.kind in "iu" and sums.dtype.kind in "iu"
-    sums = Array(
-        reshape(narrowed(sums.node, a.dtype, "add") if both_integers else sums.node, a.shape)
-    )
-    a.receive(a + sums, "add")
+def _at(function: np.ufunc, how: str) -> Callable[..., None]:
+    """`np.add.at` and its kin: each place's values are reduced by `how`, and then applied once."""
+
+    def at(a: Array, indices: Any, b: Any) -> None:
+        picks = indices if isinstance(indices, tuple) else (indices,)
+        if len(picks) > a.ndim or not all(as_array(pick).dtype.kind in "iu" for pick in picks):
+            raise PlanError(f"`np.{function.__name__}.at` needs arrays of integers as indices")
+        flat = as_array(0)
+        for axis, pick in enumerate(picks):
+            places = axis_indices(as_node(pick), axis, a.shape[axis])
+            flat = flat * a.shape[axis] + Array(astype(places, INDEX))
+        flat, rest = flat[None], a.shape[len(picks) :]
+        if not broadcasts_to(as_array(b).shape, (*flat.shape, *rest)):
+            raise PlanError(
+                f"cannot apply shape {as_array(b).shape} at indices of shape {flat.shape[1:]}"
+            )
+        rows = Array(broadcast(as_node(b), (*flat.shape, *rest)))
+        grouping = Grouping(flat.node, math.prod(a.shape[: len(picks)]), rows.ndim)
+        if how in ("max", "min"):  # a place with no values keeps its own
+            found = grouping.fold(MAX if how == "max" else MIN, rows.node, rows.dtype)
+            own = Array(reshape(a.node, found.shape))
+            result = choose(grouping.count() > 0, ufunc(function, own, Array(found)), own)
+            a.receive(Array(reshape(result.node, a.shape)), function.__name__)
+            return
+        found = summarise(rows, how, grouping).node
+        if a.dtype.kind in "iu" and found.dtype.kind in "iu":
+            found = narrowed(found, a.dtype, function.__name__)
+        a.receive(ufunc(function, a, Array(reshape(found, a.shape))), function.__name__)
+
+    return at
 
 
-NAMESPACES["np"].members["add"].members["at"] = add_at
+def _reduceat(how: str) -> Callable[..., Array]:
+    def reduceat(array: Any, indices: Any, axis: int = 0) -> Array:
+        rows, starts = moveaxis(array, axis, 0), as_array(indices)
+        if starts.ndim != 1 or not len(starts) or not all_(starts[1:] >= starts[:-1]):
+            raise PlanError("`reduceat` is supported for a vector of indices that never fall")
+        message = f"index {{}} is out of bounds for an axis of size {len(rows)}"
+        starts = Array(in_range(starts.node, len(rows), message, wraps=False))
+        first = int(starts[0])
+        # An index that is repeated stands for its one element, which is given to it here.
+        lonely = flatnonzero(starts[1:] == starts[:-1])
+        labels = concatenate([searchsorted(starts, arange(first, len(rows)), "right") - 1, lonely])
+        rows = concatenate([rows[first:], rows[starts[lonely]]])
+        return Array(moveaxis(group(rows, labels, len(starts), how), 0, axis).node)
+
+    return reduceat
+
+
+for _function, _how in {
+    np.add: "sum",
+    np.multiply: "prod",
+    np.maximum: "max",
+    np.minimum: "min",
+}.items():
+    _members = NAMESPACES["np"].members[_function.__name__].members
+    _members |= {"at": _at(_function, _how), "reduceat": _reduceat(_how)}
+NAMESPACES["np"].members["subtract"].members["at"] = _at(np.subtract, "sum")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from ...formats.base import Region, Shape
 from ..errors import PlanError
 from ..graph.build import broadcast, view, window
 from ..graph.moves import Update, move, window_on
 from ..graph.node import Axes, Node
-from .array import Array, Lens, Masked, as_array, as_node, broadcasts_to, describe
+from .array import Array, as_array, as_node, broadcasts_to, describe
+from .buffer import Lens, Masked
 from .elementwise import convert
 from .registry import METHODS, define
 from .shapes import inverse_view
@@ -79,6 +81,14 @@ def basic_lens(items: list[Any], shape: Shape) -> Lens:
     return Lens(
         lambda node: view(window_on(node, region), axes),
         lambda base, new: _put(base, new, region, axes),
+        keeps_order=_is_one_piece(region, shape),
+    )
+
+
+def _is_one_piece(region: Region, shape: Shape) -> bool:
+    first = next((axis for axis, part in enumerate(region) if len(part) != 1), len(region))
+    return all(part.step == 1 for part in region[first:]) and all(
+        len(part) == length for part, length in zip(region[first + 1 :], shape[first + 1 :])
     )
 
 
@@ -104,23 +114,34 @@ def fitted(value: Any, shape: Shape, like: Array) -> Node:
     return broadcast(view(node, tuple(range(spare, node.ndim))), shape)
 
 
-def _before_selection(masked: Masked, key: Any) -> Masked | None:
+def _before_selection(masked: Masked, key: Any) -> Lens | None:
     """A key of slices that leaves the selected axis whole can be applied before the selection."""
-    items = key if isinstance(key, tuple) else (key,)
-    if not all(item is None or item is ... or type(item) in (int, slice) for item in items):
+    given = key if isinstance(key, tuple) else (key,)
+    if not all(item is None or item is ... or type(item) in (int, slice) for item in given):
         return None
     items = normalised(key, (0,) * masked.ndim)
     at = [place for place, item in enumerate(items) if axes_used(item)][masked.axis]
     if items[at] != slice(None):
         return None
-    items[at:at] = [slice(None)] * (masked.mask.ndim - 1)
+    dense_items = [*items[:at], *[slice(None)] * (masked.mask.ndim - 1), *items[at:]]
     axis = sum(item is None or isinstance(item, slice) for item in items[:at])
-    return masked._replace(dense=basic_lens(items, masked.dense.shape).get(masked.dense), axis=axis)
+    early = basic_lens(dense_items, masked.dense.shape)
+
+    def put(base: Node, new: Node) -> Node:
+        late = basic_lens(items, base.shape).put
+        assert late
+        return late(base, new)
+
+    return Lens(
+        lambda node: basic_lens(items, node.shape).get(node),
+        put,
+        lambda masked: masked._replace(dense=early.get(masked.dense), axis=axis),
+    )
 
 
 def get_item(x: Array, key: Any) -> Array:
-    if (masked := x.masked) and (masked := _before_selection(masked, key)):
-        return x.twin(masked)
+    if (masked := x.masked) and (lens := _before_selection(masked, key)):
+        return x.through(lens)
     items = normalised(key, x.shape)
     if any(isinstance(item, Array) for item in items):
         return METHODS["__select__"](x, items)
@@ -138,11 +159,19 @@ def set_item(x: Array, key: Any, value: Any) -> None:
     return part.assign(fitted(value, part.shape, x))
 
 
-class _Keys:
+class Subscripted:
+    """What a program uses with square brackets, as in `np.r_[1, 2]`."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
     def __getitem__(self, key: Any) -> Any:
-        return key
+        return self.function(key)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError("this is used with square brackets, and has no items")
 
 
-define("np.s_", _Keys(), "Reads no data.")
+define("np.s_", Subscripted(lambda key: key), "Reads no data.")
 METHODS["__getitem__"] = get_item
 METHODS["__setitem__"] = set_item

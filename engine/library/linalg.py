@@ -15,9 +15,10 @@ from ..graph.overflow import FLOAT
 from ..graph.reducers import DOT
 from .array import Array, as_array
 from .elementwise import as_float, convert, imag, real, ufunc
+from .products import trace
 from .reductions import axes_of, count_nonzero, finish, max_, min_, sum_
-from .registry import reduction, whole
-from .shapes import expand_dims, moveaxis
+from .registry import rearranges, reduction, whole
+from .shapes import diagonal, expand_dims, moveaxis
 from .whole import in_memory_call
 
 _MATRICES = {
@@ -103,3 +104,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
 @reduction("np.linalg.matrix_norm")
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> Array:
     return norm(x, ord, (-2, -1), keepdims)
+
+
+reduction("np.linalg.trace")(lambda x, /, *, offset=0, dtype=None: trace(x, offset, -2, -1, dtype))
+rearranges("np.linalg.diagonal")(lambda x, /, *, offset=0: diagonal(x, offset, -2, -1))

@@ -16,6 +16,7 @@ from ..graph.calls import per_block
 from ..graph.moves import reshape
 from ..graph.node import ACTIVE_GRAPH, Node
 from ..graph.ranking import FIRST, LAST, in_order, record_dtype
+from ..kernels.routines import search_sorted
 from .array import Array, as_array, as_node, stack
 from .buckets import INDEX, argsort_lanes, block_sizes, long_sort, sort_lanes
 from .creation import arange, zeros
@@ -23,7 +24,7 @@ from .elementwise import choose, convert, ufunc
 from .gather import as_table, take
 from .reductions import all_, one_axis, sum_
 from .registry import family, reduction
-from .shapes import ravel
+from .shapes import concatenate, ravel
 from .typed import promoted
 
 sorts = family("Block by block along a short axis; along a long one, a sample sort that can spill.")
@@ -132,10 +133,26 @@ def _sorting(indices: bool) -> Callable[..., Array]:
 
 sort = sorts("np.sort")(_sorting(indices=False))
 argsort = sorts("np.argsort", ".argsort()")(_sorting(indices=True))
-sorts(".sort()")(lambda a, axis=-1, kind=None: a.assign(sort(a, operator.index(axis), kind).node))
-# NumPy leaves the order on each side of a partition open, so a sorted array is one.
-sorts("np.partition")(lambda a, kth, axis=-1: sort(a, axis))
-sorts("np.argpartition", ".argpartition()")(lambda a, kth, axis=-1: argsort(a, axis))
+sorts(".sort()")(
+    lambda a, axis=-1, kind=None, *, stable=None: a.assign(sort(a, operator.index(axis), kind).node)
+)
+
+
+def _partition(function: Callable[..., Array]) -> Callable[..., Array]:
+    """NumPy leaves the order on each side of a partition open, so a sorted array is one."""
+
+    def partition(a: Any, kth: Any, axis: Any = -1) -> Array:
+        result = function(a, axis)
+        length = result.shape[axis or 0]
+        if length and not all(-length <= operator.index(k) < length for k in ravel(kth)):
+            raise PlanError(f"`kth` is out of bounds for an axis of size {length}")
+        return result
+
+    return partition
+
+
+sorts("np.partition")(_partition(sort))
+sorts("np.argpartition", ".argpartition()")(_partition(argsort))
 
 
 @sorts("np.lexsort")
@@ -172,7 +189,7 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Array, A
 
 @per_block(copies=1, tables=1)
 def search_table(table: np.ndarray, values: np.ndarray, side: Any) -> np.ndarray:
-    return table.reshape(-1).searchsorted(values, side)
+    return search_sorted(table.reshape(-1), values, side)
 
 
 def _precedes(a: Array, b: Array) -> Array:
@@ -221,7 +238,12 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Array:
 
 @searches("np.isin")
 def isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+    element: Any,
+    test_elements: Any,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    kind: Any = None,
 ) -> Array:
     x, tests = as_array(element), ravel(test_elements)
     found = zeros(x.shape, BOOL)
@@ -235,8 +257,16 @@ def isin(
 
 
 @searches("np.interp")
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Array:
     x, xp = convert(x, np.float64), convert(xp, np.float64)
+    if period is not None:
+        period = abs(period)
+        order = argsort(xp % period)
+        xp, fp = (xp % period)[order], as_array(fp)[order]
+        around = concatenate([xp[-1:] - period, xp, xp[:1] + period])
+        return interp(x % period, around, concatenate([fp[-1:], fp, fp[:1]]))
     fp = convert(fp, np.result_type(as_array(fp).dtype, np.float64))
     if xp.ndim != 1 or xp.shape != fp.shape or not len(xp):
         raise PlanError(

@@ -47,7 +47,8 @@ def cdist(a: Any, b: Any, metric: str = "euclidean") -> Array:
         raise PlanError(f"`mm.cdist` has no metric `{metric}`", hint=suggest(str(metric), METRICS))
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
         raise PlanError(
-            f"`mm.cdist` needs two matrices with as many columns, not shapes {a.shape} and {b.shape}"
+            f"`mm.cdist` needs two matrices with as many columns, "
+            f"not shapes {a.shape} and {b.shape}"
         )
     dtype = np.result_type(a.dtype, b.dtype, np.float32)
     x, y = convert(a, FLOAT), convert(b, FLOAT)

@@ -123,7 +123,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
         if len(ours) == len(theirs) == 1:
             raise _misfit(x, y, (sizes[0][0], sizes[1][0]))
         raise PlanError(
-            f"cannot contract shapes {x.shape} and {y.shape} over axes of sizes {sizes[0]} and {sizes[1]}"
+            f"cannot contract shapes {x.shape} and {y.shape} "
+            f"over axes of sizes {sizes[0]} and {sizes[1]}"
         )
     right = [
         ours[theirs.index(axis)] if axis in theirs else x.ndim + axis for axis in range(y.ndim)

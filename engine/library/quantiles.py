@@ -28,7 +28,14 @@ _PLOTTING_POSITIONS = {
     "interpolated_inverted_cdf": (0, 1),
 }
 _SINGLE_RANKS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
-METHODS = ["linear", "midpoint", "inverted_cdf", *_SINGLE_RANKS, *_PLOTTING_POSITIONS]
+METHODS = [
+    "linear",
+    "midpoint",
+    "inverted_cdf",
+    "averaged_inverted_cdf",
+    *_SINGLE_RANKS,
+    *_PLOTTING_POSITIONS,
+]
 
 
 class _Lanes:
@@ -99,11 +106,13 @@ def _at_fractions(lanes: _Lanes, q: Array, method: str, dtype: np.dtype) -> Arra
         alpha, beta = _PLOTTING_POSITIONS[method]
         rank = count * q + (alpha + q * (1 - alpha - beta)) - 1
     else:
-        rank = (count - 1) * q
+        rank = count * q - 1 if method == "averaged_inverted_cdf" else (count - 1) * q
     if method in _SINGLE_RANKS:
         return lanes.pick(ufunc(_SINGLE_RANKS[method], rank))[0]
     below = ufunc(np.floor, rank)
-    share = choose(rank == below, 0.0, 0.5) if method == "midpoint" else rank - below
+    share = rank - below
+    if steps := {"midpoint": (0.0, 0.5), "averaged_inverted_cdf": (0.5, 1.0)}.get(method):
+        share = choose(rank == below, *steps)
     low, high = (convert(x, dtype) for x in lanes.pick(below, below + 1))
     upper, gap = share >= 0.5, high - low
     weight = convert(choose(upper, 1 - share, share), dtype if dtype.kind == "f" else np.float64)
@@ -128,9 +137,9 @@ def _quantile(skips_nan: bool, scale: int) -> Callable[..., Array]:
         if not ((given >= 0) & (given <= scale)).all():
             raise PlanError(f"`q` must lie from 0 to {scale}")
         lanes = _Lanes(a, axis, keepdims, skips_nan)
-        like = np.percentile if scale == 100 else np.quantile
+        like: Any = np.percentile if scale == 100 else np.quantile
         sample = q if type(q) in (int, float) else given.reshape(-1)[:1]
-        dtype = np.asarray(like(np.zeros(2, lanes.dtype), sample, method=method)).dtype  # type: ignore[call-overload]
+        dtype = np.asarray(like(np.zeros(2, lanes.dtype), sample, method=method)).dtype
         shape = (*given.shape, *lanes.shape)
         if not lanes.length:
             if not skips_nan:
@@ -144,5 +153,5 @@ def _quantile(skips_nan: bool, scale: int) -> Callable[..., Array]:
 
 sorts("np.quantile")(_quantile(skips_nan=False, scale=1))
 sorts("np.nanquantile")(_quantile(skips_nan=True, scale=1))
-sorts("np.percentile")(_quantile(skips_nan=False, scale=100))
+percentile = sorts("np.percentile")(_quantile(skips_nan=False, scale=100))
 sorts("np.nanpercentile")(_quantile(skips_nan=True, scale=100))

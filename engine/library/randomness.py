@@ -25,7 +25,7 @@ from .elementwise import choose, convert, ufunc
 from .gather import positions_along
 from .order import argsort, searchsorted
 from .reductions import all_, count_nonzero, one_axis, sum_
-from .registry import NAMESPACES, Namespace
+from .registry import Namespace
 from .scans import cumsum
 from .selection import take_indices
 from .shapes import as_shape, reshape
@@ -73,7 +73,13 @@ def _high_product(a: Node, b: Node) -> Node:
 
 
 def _require(values: Array, sound: Any, message: str) -> Array:
-    return Array(Array(flagged(values.node, (~as_array(sound)).node, message)).node)
+    wrong = (~as_array(sound)).node
+    return Array(flagged(broadcast(values.node, wrong.shape), wrong, message))
+
+
+def _scale(scale: Any) -> Array:
+    scale = as_array(scale)
+    return _require(scale, ~(scale < 0), "`scale` cannot be negative")
 
 
 class Generator(Namespace):
@@ -81,6 +87,10 @@ class Generator(Namespace):
         super().__init__("rng")
         self.seed, self.calls = seed, 0
         self.members = {name: getattr(self, name) for name in DRAWS}
+        self.absent = dict.fromkeys(
+            ["beta", "gamma", "multivariate_normal", "permuted", "poisson", "shuffle"],
+            f"it has {', '.join(DRAWS)}",
+        )
 
     def _counters(self, size: Any, *parameters: Any) -> list[Node]:
         """Philox's three arguments, for a new call."""
@@ -113,11 +123,7 @@ class Generator(Namespace):
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Array:
         first, second = map(_unit, self._words(size, loc, scale))
         values = ufunc(np.sqrt, -2 * ufunc(np.log, 1 - first)) * ufunc(np.cos, 2 * math.pi * second)
-        return (
-            loc
-            + _require(as_array(scale), ~(as_array(scale) < 0), "`scale` cannot be negative")
-            * values
-        )
+        return loc + _scale(scale) * values
 
     def standard_normal(self, size: Any = None, dtype: Any = np.float64) -> Array:
         return convert(self.normal(size=size), _float(dtype))
@@ -126,7 +132,7 @@ class Generator(Namespace):
         return ufunc(np.exp, self.normal(mean, sigma, size))
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Array:
-        return -ufunc(np.log1p, -_unit(self._words(size, scale)[0])) * scale
+        return -ufunc(np.log1p, -_unit(self._words(size, scale)[0])) * _scale(scale)
 
     def integers(
         self,
@@ -138,6 +144,7 @@ class Generator(Namespace):
     ) -> Array:
         """The range times a 128-bit fraction, so that its bias is below 2**-64."""
         low, high = (0, low) if high is None else (low, high)
+        high = as_array(high) if isinstance(high, list | tuple) else high
         dtype, low, top = as_dtype(dtype), as_array(low), as_array(high - (not endpoint))
         if dtype.kind not in "biu" or low.dtype.kind not in "iu" or top.dtype.kind not in "iu":
             raise PlanError("`integers` needs integers as its bounds and its dtype")
@@ -261,8 +268,3 @@ def rng(seed: int) -> Generator:
     if not 0 <= operator.index(seed) < 2**64:
         raise PlanError("a seed is a whole number from 0 to 2**64 - 1")
     return Generator(operator.index(seed))
-
-
-NAMESPACES["np"].absent["random"] = (
-    "use `mm.rng(seed)`, as in `mm.rng(7).normal(size=n)`: its values do not depend on blocks or threads"
-)

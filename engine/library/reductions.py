@@ -39,7 +39,7 @@ Axis = Any  # None, an integer, or several
 def axes_of(axis: Axis, ndim: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(ndim))
-    listed = axis if isinstance(axis, tuple | list) else [axis]
+    listed = axis if isinstance(axis, tuple | list | range) or getattr(axis, "ndim", 0) else [axis]
     return normalize_axis_tuple([operator.index(a) for a in listed], ndim)
 
 
@@ -62,7 +62,8 @@ def _mask(x: Array, where: Any) -> Array:
     mask = as_array(where)
     if mask.dtype != BOOL or not broadcasts_to(mask.shape, x.shape):
         raise PlanError(
-            f"`where=` must be booleans that broadcast to {x.shape}, not {mask.dtype} of shape {mask.shape}"
+            f"`where=` must be booleans that broadcast to {x.shape}, "
+            f"not {mask.dtype} of shape {mask.shape}"
         )
     return mask
 

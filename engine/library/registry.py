@@ -20,7 +20,10 @@ class Namespace:
         return f"<module {self.name}>"
 
 
-NAMESPACES = {name: Namespace(name) for name in ("np", "np.linalg", "np.fft", "mm")}
+NAMESPACES = {
+    name: Namespace(name)
+    for name in ("np", "np.linalg", "np.fft", "np.lib", "np.lib.stride_tricks", "mm")
+}
 METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[[Any], Any]] = {}
 STREAMING: dict[str, str] = {}
@@ -39,19 +42,21 @@ def define(name: str, value: Any, streaming: str) -> None:
     STREAMING[name] = streaming
 
 
-def family(streaming: str) -> Callable[..., Callable[[Function], Function]]:
+class family:
     """A decorator for functions that stream alike. It takes their names."""
 
-    def named(*names: str) -> Callable[[Function], Function]:
+    def __init__(self, streaming: str) -> None:
+        self.streaming = streaming
+
+    def __call__(self, *names: str) -> Callable[[Function], Function]:
         def register(function: Function) -> Function:
-            function.__qualname__ = names[0].strip(".()")  # Python puts it in argument errors
+            for layer in (function, getattr(function, "__wrapped__", function)):
+                layer.__qualname__ = names[0].strip(".()")  # Python puts it in argument errors
             for name in names:
-                define(name, function, streaming)
+                define(name, function, self.streaming)
             return function
 
         return register
-
-    return named
 
 
 metadata = family("Reads no data.")
@@ -61,4 +66,7 @@ rearranges = family("Reads only the parts that are used.")
 along_axis = family("Block by block, with the axis that it works along in memory.")
 whole = family("Needs its arguments and results in memory.")
 
-NAMESPACES["np"].members |= {"linalg": NAMESPACES["np.linalg"], "fft": NAMESPACES["np.fft"]}
+for _name, _space in NAMESPACES.items():
+    _parent, _, _member = _name.rpartition(".")
+    if _parent:
+        NAMESPACES[_parent].members[_member] = _space

@@ -11,10 +11,11 @@ from ...formats.base import Shape
 from ..errors import PlanError
 from ..graph.build import BOOL, astype, staged, through_checks
 from ..graph.calls import per_block
-from ..graph.moves import along, reshape
+from ..graph.moves import reshape
 from ..graph.node import ACTIVE_GRAPH, Node
-from .array import Array, Masked, as_array, as_node, broadcasts_to
+from .array import Array, aligned, as_array, as_node, broadcasts_to
 from .buckets import INDEX, block_sizes
+from .buffer import Masked
 from .creation import arange, full
 from .elementwise import choose, convert, ufunc
 from .gather import axis_indices, files_behind, in_range, positions_along, put, take, true_places
@@ -22,8 +23,8 @@ from .indexing import axes_used, basic_lens, fitted
 from .order import argsort
 from .reductions import one_axis
 from .registry import METHODS, along_axis, family
-from .shapes import as_shape, moveaxis, ravel, stack_arrays
-from .typed import common_shape
+from .shapes import as_shape, is_fortran, moveaxis, ravel, stack_arrays
+from .typed import cast, common_shape, promoted
 
 selects = family(
     "Reads only the chunks that hold what is selected. Scattered indices cost about one scan."
@@ -128,7 +129,7 @@ def place(x: Array, items: list[Any], value: Any) -> None:
     value = convert(value, x.dtype) if isinstance(value, Array) else Array(as_node(value, x.dtype))
     if mask := fancy.mask:
         masked = Masked(base.node, mask, axis, _selected)
-        if isinstance(dense := masked.aligned(value), Node) and broadcasts_to(
+        if isinstance(dense := aligned(masked, value), Node) and broadcasts_to(
             dense.shape, base.shape
         ):
             return base.assign(choose(Array(masked.flags), Array(dense), base).node)
@@ -163,7 +164,7 @@ def take_indices(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise")
             if mode == "wrap"
             else ufunc(np.minimum, ufunc(np.maximum, picks, 0), length - 1)
         )
-    return Array(x[along(axis, picks)].node)
+    return Array(x[(*[slice(None)] * axis, picks)].node)
 
 
 @per_block(copies=2)
@@ -184,7 +185,8 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
     axis = one_axis(axis or 0, x.ndim)
     if picks.ndim != x.ndim or picks.dtype.kind not in "iu":
         raise PlanError(
-            f"`np.take_along_axis` needs integers with {x.ndim} axes, not {picks.dtype} of shape {picks.shape}"
+            f"`np.take_along_axis` needs integers with {x.ndim} axes, "
+            f"not {picks.dtype} of shape {picks.shape}"
         )
     source, ranked_axis, values = ACTIVE_GRAPH.get().picks.get(picks, (None, None, x))
     if (source, ranked_axis) == (x.digest, axis):
@@ -211,8 +213,10 @@ def flatnonzero(a: Any) -> Array:
 
 
 @selects("np.unravel_index")
-def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Array, ...]:
     shape = as_shape(shape)
+    if is_fortran(order):
+        return unravel_index(indices, shape[::-1])[::-1]
     message = f"index {{}} is out of bounds for an array of shape {shape}"
     flat = Array(astype(in_range(as_node(indices), math.prod(shape), message, wraps=False), INDEX))
     strides = [max(1, math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
@@ -243,7 +247,8 @@ def nonzero(a: Any) -> tuple[Array, ...]:
 
 @finds("np.argwhere")
 def argwhere(a: Any) -> Array:
-    return stack_arrays(nonzero(a), 1)
+    a = as_array(a)
+    return stack_arrays(nonzero(a), 1) if a.ndim else argwhere(a[None])[:, :0]
 
 
 @finds("np.triu_indices")
@@ -256,9 +261,14 @@ def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
     return nonzero(arange(n if m is None else m) - arange(n)[:, None] <= k)
 
 
+finds("np.triu_indices_from")(lambda arr, k=0: triu_indices(arr.shape[-2], k, arr.shape[-1]))
+finds("np.tril_indices_from")(lambda arr, k=0: tril_indices(arr.shape[-2], k, arr.shape[-1]))
+
+
 @selects("np.ix_")
 def ix_(*args: Any) -> tuple[Array, ...]:
     lines = [flatnonzero(x) if as_array(x).dtype == BOOL else as_array(x) for x in args]
+    lines = [x if x.size else convert(x, INDEX) for x in lines]
     return tuple(
         x[(*[None] * at, slice(None), *[None] * (len(args) - at - 1))] for at, x in enumerate(lines)
     )
@@ -283,5 +293,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
 
 
 @selects("np.copyto")
-def copyto(dst: Array, src: Any, *, where: Any = True) -> None:
-    dst.receive(choose(where, src, dst), "copyto")
+def copyto(dst: Array, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    weak = type(src) in (int, float, complex)
+    value = Array(cast(src, promoted([dst.node, src]))) if weak else as_array(src)
+    dst[...] = choose(where, convert(value, dst.dtype, casting=casting), dst)

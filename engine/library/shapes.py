@@ -16,7 +16,8 @@ from ..graph import moves
 from ..graph.build import astype, broadcast, view
 from ..graph.moves import along
 from ..graph.node import Axes, Node
-from .array import MOST_ITEMS, Array, Lens, as_array, as_node, broadcasts_to, stack
+from .array import MOST_ITEMS, Array, as_array, as_node, broadcasts_to, stack
+from .buffer import Lens
 from .reductions import axes_of, one_axis
 from .registry import define, metadata, rearranges
 from .typed import as_dtype, common_shape, promoted
@@ -26,7 +27,7 @@ for _name in ("shape", "dtype", "ndim", "size"):
         lambda a, name=_name: getattr(as_array(a), name)
     )
 metadata(".itemsize")(lambda a: a.dtype.itemsize)
-metadata(".nbytes")(lambda a: a.node.nbytes)
+metadata(".nbytes")(lambda a: a.size * a.dtype.itemsize)
 
 
 @metadata("np.size")
@@ -36,7 +37,9 @@ def size(a: Any, axis: Any = None) -> int:
 
 
 def as_shape(shape: Any, allows_unknown: bool = False) -> Shape:
-    listed = shape if isinstance(shape, tuple | list) or getattr(shape, "ndim", 0) else [shape]
+    listed = (
+        shape if isinstance(shape, tuple | list | range) or getattr(shape, "ndim", 0) else [shape]
+    )
     lengths = tuple(operator.index(n) for n in listed)
     if not allows_unknown and any(n < 0 for n in lengths):
         raise PlanError(f"a shape cannot have negative lengths, as {lengths} has")
@@ -155,24 +158,29 @@ define(
 )
 
 
+def is_fortran(order: str) -> bool:
+    if order not in ("C", "F"):
+        raise PlanError(f"`order={order!r}` is not supported", hint='use "C" or "F"')
+    return order == "F"
+
+
 @rearranges("np.reshape")
 def reshape(a: Any, /, shape: Any, order: str = "C") -> Array:
     a, wanted = as_array(a), as_shape(shape, allows_unknown=True)
-    if order == "F":
+    if is_fortran(order):
         return transpose(reshape(transpose(a), wanted[::-1]))
-    if order != "C":
-        raise PlanError(f"`order={order!r}` is not supported", hint='use "C" or "F"')
     known = math.prod(n for n in wanted if n >= 0)
     unknown = sum(n < 0 for n in wanted)
     lengths = tuple(a.size // max(known, 1) if n < 0 else n for n in wanted)
     if math.prod(lengths) != a.size or unknown > 1 or (unknown and not known):
         raise PlanError(f"cannot reshape {a.shape}, which has {a.size} elements, to {wanted}")
     same_axes = [n for n in a.shape if n != 1] == [n for n in lengths if n != 1]
-    if (a.buffer.c_order and not a.lenses) or (same_axes and len(lengths) > 1):
+    if a.c_order or (same_axes and len(lengths) > 1):
         return a.through(
             Lens(
                 lambda node: moves.reshape(node, lengths),
                 lambda base, new: moves.reshape(new, base.shape),
+                keeps_order=True,
             )
         )
     return a.twin(moves.reshape(a.node, lengths))
@@ -230,6 +238,9 @@ def concatenate(arrays: Any, /, axis: Any = 0, *, dtype: Any = None) -> Array:
         ):
             raise PlanError(f"cannot join shapes {first} and {node.shape} along axis {axis}")
     target = promoted(nodes) if dtype is None else as_dtype(dtype)
+    for node in nodes:
+        if not np.can_cast(node.dtype, target, "same_kind"):
+            raise PlanError(f"cannot join {node.dtype} into {target}", hint="cast it first")
     return Array(moves.concatenate([astype(node, target) for node in nodes], axis))
 
 
@@ -240,14 +251,14 @@ def stack_arrays(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
 
 
 @rearranges("np.vstack")
-def vstack(tup: Any) -> Array:
-    return concatenate([atleast_2d(x) for x in _listed(tup)])
+def vstack(tup: Any, *, dtype: Any = None) -> Array:
+    return concatenate([atleast_2d(x) for x in _listed(tup)], dtype=dtype)
 
 
 @rearranges("np.hstack")
-def hstack(tup: Any) -> Array:
+def hstack(tup: Any, *, dtype: Any = None) -> Array:
     arrays = [atleast_1d(x) for x in _listed(tup)]
-    return concatenate(arrays, min(1, arrays[0].ndim - 1))
+    return concatenate(arrays, min(1, arrays[0].ndim - 1), dtype=dtype)
 
 
 @rearranges("np.dstack")

@@ -31,7 +31,8 @@ def sigmoid(x: Any) -> Array:
 
 @reduction("mm.softmax")
 def softmax(x: Any, axis: Axis = -1) -> Array:
-    x = as_float(x)
+    x = as_array(x)
+    x = convert(x, np.promote_types(x.dtype, np.float16))  # the float that `np.exp` would give
     weights = ufunc(np.exp, x - max_(x, axis, keepdims=True))
     return weights / sum_(weights, axis, keepdims=True)
 

@@ -43,7 +43,7 @@ def _run_length(a: Array) -> int:
 
 @per_block(copies=3)
 def triangles(runs: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(runs, "r")
+    return np.asarray(np.linalg.qr(runs, "r"))
 
 
 @per_block(copies=4)
@@ -105,7 +105,8 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     times_q, r = _like_lapack(a)
     if mode == "r":
         return convert(r, a.dtype)
-    return type(np.linalg.qr([[1.0]]))(convert(times_q(eye(len(r))), a.dtype), convert(r, a.dtype))
+    named: Any = type(np.linalg.qr([[1.0]]))
+    return named(convert(times_q(eye(len(r))), a.dtype), convert(r, a.dtype))
 
 
 @tall("np.linalg.svd")

@@ -13,7 +13,7 @@ from ..errors import PlanError
 from ..graph.build import BOOL, astype, broadcast, elementwise
 from ..graph.node import Node, constant, scalar_of
 from ..graph.ops import ELEMENTWISE, WHERE
-from ..graph.overflow import check_arithmetic, fits
+from ..graph.overflow import bounds_of, check_arithmetic, fits, flagged
 
 Number = bool | int | float | complex
 Operand = Node | Number
@@ -44,7 +44,10 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     hint = None
     if len(short) < len(long) and long[: len(short)] == short:
         nones = ", ".join([":"] * len(short) + ["None"] * (len(long) - len(short)))
-        hint = f"axes are matched from the last; index the shorter with `[{nones}]`, or use `keepdims=True`"
+        hint = (
+            f"axes are matched from the last; index the shorter with `[{nones}]`, "
+            "or use `keepdims=True`"
+        )
     listed = " and ".join(str(shape) for shape in shapes if shape)
     raise PlanError(f"cannot broadcast shapes {listed} together", hint=hint)
 
@@ -98,20 +101,31 @@ def call_ufunc(
         name = ("floor_divide", "remainder")[result]
     elif ufunc.nout > 1:
         name += str(result)
-    elif ufunc is np.power and out.kind in "iu" and (exponent := scalar_of(args[1])) is not None:
-        if exponent < 0:
-            raise PlanError(
-                "integers to negative integer powers are not allowed",
-                hint="write the base or the power as a float",
-            )
-        if 2 <= exponent <= 4 and args[0].shape == shape:
-            square = call_ufunc(np.square, args[:1])
-            return (
-                square
-                if exponent == 2
-                else call_ufunc(np.multiply, [square, args[0] if exponent == 3 else square])
-            )
+    elif ufunc is np.power and out.kind in "iu":
+        return _integer_power(args[0], args[1], shape)
     return check_arithmetic(name, elementwise(ELEMENTWISE[name], args, out, shape), args)
+
+
+def _integer_power(base: Node, exponent: Node, shape: Shape) -> Node:
+    known = scalar_of(exponent)
+    if known in (2, 3, 4) and base.shape == shape:
+        square = call_ufunc(np.square, [base])
+        return (
+            square
+            if known == 2
+            else call_ufunc(np.multiply, [square, base if known == 3 else square])
+        )
+    if bounds_of(exponent)[0] < 0:
+        message = "integers to negative integer powers are not allowed"
+        hint = "write the base or the power as a float"
+        if known is not None:
+            raise PlanError(message, hint=hint)
+        negative = call_ufunc(np.less, [exponent, 0])
+        exponent = flagged(call_ufunc(np.maximum, [exponent, 0]), negative, message, hint=hint)
+    args = [base, exponent]
+    return check_arithmetic(
+        "power", elementwise(ELEMENTWISE["power"], args, base.dtype, shape), args
+    )
 
 
 def select(condition: Node, chosen: Operand, otherwise: Operand) -> Node:

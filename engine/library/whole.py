@@ -79,7 +79,7 @@ def _probe(
     for shape, dtype in specs:
         tiny = tuple(lengths.index(n) for n in shape)
         samples.append(
-            np.broadcast_to(np.eye(*tiny[-2:]) if len(tiny) > 1 else 1, tiny).astype(dtype)
+            np.broadcast_to(np.eye(tiny[-2], tiny[-1]) if len(tiny) > 1 else 1, tiny).astype(dtype)
         )
     results = function(*samples, *args, **dict(named))
     arrays = map(np.asarray, _parts(results))
