@@ -12,20 +12,10 @@ from oracle import MM
 
 DTYPES = [
     "?",
-    "i1",
-    "u1",
-    "i2",
-    "u2",
-    "i4",
-    "u4",
-    "i8",
-    "u8",
+    *[kind + size for kind in "iu" for size in "1248"],
     "f2",
-    "f4",
-    "f4",
-    "f8",
-    "f8",
-    "f8",
+    *["f4"] * 2,
+    *["f8"] * 3,
     "c16",
 ]
 LENGTHS = [1, 2, 3, 5, 13, 19, 40, 131]
@@ -69,6 +59,21 @@ EXACT = [
     "{a}[{a}.reshape(len({a}), -1)[:, 0] > 0].max(axis={axis})",
     "mm.group({a}, np.arange(len({a})) * 7 % {cells}, {cells}, 'sum')",
     "mm.rolling({a}, {odd}, 'sum', {axis})",
+    "np.clip({a}[{a} > 0] - 1, 0, 2).sum()",
+    "{a}[{a}.reshape(len({a}), -1)[:, 0] > 0][..., -1:] + 1",
+    "assigned({a}, {a} > {number}, 1)",
+    "assigned({a}, {b} > 0, {a}[{b} > 0] * 2)",
+    "added({a}, np.s_[{key}])",
+    "np.bincount(({a} > 0).ravel() * {cells})",
+    "np.histogram({a}, 4, (-2, 2))[0]",
+    "np.digitize({a}, [-1, 0, 2], {flag})",
+    "np.einsum('i...,i...', {a}, {b})",
+    "np.take_along_axis({a}, np.argsort({b}, {axis}, kind='stable'), {axis})",
+    "np.maximum.accumulate({a}, {axis})",
+    "np.add.reduceat({a}, [0, 1, 1], {axis})",
+    "np.packbits({a} > 0, {axis})",
+    "np.tril({a}, {bit})",
+    "mm.rolling({a}, {odd}, 'median', {axis})",
     "mm.topk({a}, 1, {axis}, {flag})[{bit}]",
 ]
 MOVES = [
@@ -84,6 +89,11 @@ MOVES = [
     "np.pad({a}, 1, 'reflect')",
     "np.take({a}, {indices}, {axis})",
     "np.sort({a}, {axis})",
+    "np.tile({a}, 2)",
+    "np.diagonal({a}, {bit})",
+    "np.delete({a}, {indices}, {axis})",
+    "np.insert({a}, {indices}, 1, {axis})",
+    "np.lib.stride_tricks.sliding_window_view({a}, {odd}, {axis})",
     "mm.rolling({a}, {odd}, 'max', {axis})",
     "assigned({a}, np.s_[{key}], {a}[{key}].max())",
     "assigned({a}, {indices}, {a}[0])",
@@ -100,6 +110,10 @@ ROUNDED = [
 PREAMBLE = """def assigned(array, key, value):
     array = array.copy()
     array[key] = value
+    return array
+def added(array, key):
+    array = array.copy()
+    array[key] += array[key]
     return array
 """
 
@@ -216,7 +230,7 @@ def _is_unspecified(template, operands, fields):
             and np.dtype(fields["dtype"]).kind in "iu"
             and not (x.real >= 0).all()
         )
-    sums = ("sum", "mean", "var", "std", "norm", "@", "dot", "quantile")
+    sums = ("sum", "reduceat", "histogram", "mean", "var", "std", "norm", "@", "dot", "quantile")
     if any(word in template for word in sums) and any(one.dtype == np.float16 for one in operands):
         return True
     return not x.ndim and "axis" in template
