@@ -45,6 +45,8 @@ def _show_explanation(context: ExecutionContext, kernels: bool) -> None:
         lines.append(
             (f"  the passes for {', '.join(unknown)} depend on data, and are not shown", "yellow")
         )
+    if context.evaluator.assumes_lengths:
+        lines.append(("  sizes after a mask are upper bounds: it is taken to select all", "yellow"))
     read_bytes = sum(record.input_bytes * record.runs for record in records)
     read_bytes += context.evaluator.small.meter.read_bytes
     peak_bytes = max(

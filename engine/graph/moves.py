@@ -15,7 +15,7 @@ import numpy as np
 
 from ...formats.base import Region, Shape
 from .build import SITE, broadcast, checked, compose, through_checks, view, window
-from .node import ACTIVE_GRAPH, Node, Op, constant, make, pending
+from .node import ACTIVE_GRAPH, VIEW, Axes, Node, Op, constant, make, pending
 from .ops import CHECKED
 
 MOVE = Op("move", kind="move")
@@ -153,7 +153,7 @@ class Reshape(Move):
         return tuple(grid)
 
     def most_asked(self, elements: int) -> int:
-        return 2 * elements + SLACK_ELEMENTS
+        return elements + SLACK_ELEMENTS
 
 
 def _covering_run(shape: Shape, low: int, high: int) -> tuple[list[range], int]:
@@ -170,9 +170,17 @@ def _covering_run(shape: Shape, low: int, high: int) -> tuple[list[range], int]:
     return cover, start
 
 
+def _keeps_order(axes: Axes) -> bool:
+    kept = [axis for axis in axes if axis is not None]
+    return kept == sorted(kept)
+
+
 def reshape(node: Node, shape: Shape) -> Node:
     if node.size == 0:
         return constant(np.empty(shape, node.dtype))
+    inner = node.args[0] if node.op is VIEW and _keeps_order(node.attrs) else node
+    if isinstance(inner.attrs, Reshape):
+        return reshape(inner.args[0], shape)
     long = [axis for axis, n in enumerate(node.shape) if n > 1]
     before, after = [node.shape[axis] for axis in long], tuple(n for n in shape if n > 1)
     result = view(node, tuple(long))

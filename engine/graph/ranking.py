@@ -12,7 +12,10 @@ from .reducers import MAX, MIN, NO_INDEX, REDUCERS, Reducer, State
 # Each lane's state is a heap whose root is the element that would leave next. A new element has a
 # later index than all in it. `{after}` asks whether a, at index i, is further from being kept
 # than b, at index j.
-_HEAP = """def kernel(lanes: int64, n: int64, k: int64, origin: int64, x: {dtype}[:], values: {dtype}[:], indices: int64[:]):
+_HEAP = """def kernel(
+    lanes: int64, n: int64, k: int64, origin: int64,
+    x: {dtype}[:], values: {dtype}[:], indices: int64[:],
+):
     for lane in range(lanes):
         top = lane * k
         for step in range(n):

@@ -121,7 +121,7 @@ def loader() -> Loader:
 
 
 def _code_stamp() -> tuple[str, int]:
-    """Covers what shapes machine code beside a kernel's source: this package, the ops, and Numba."""
+    """What shapes machine code beside a kernel's source: this package, the ops, and Numba."""
     digest = blake2b(digest_size=16)
     for path in [*sorted(Path(__file__).parent.rglob("*.py")), Path(ops.__file__)]:
         digest.update(path.read_bytes())

@@ -31,7 +31,9 @@ def call_routine(source: str, *args: np.ndarray | int) -> None:
     loader().drive(table.ctypes.data, len(table), 1)
 
 
-_TRANSPOSE = """def kernel(m: int64, n: int64, x: {0}[:], x_step: int64, out: {1}[:], out_step: int64):
+_TRANSPOSE = """def kernel(
+    m: int64, n: int64, x: {0}[:], x_step: int64, out: {1}[:], out_step: int64
+):
     for top in range(0, m, 64):
         for left in range(0, n, 8):
             if left + 8 <= n:

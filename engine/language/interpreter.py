@@ -171,7 +171,10 @@ class Interpreter:
             result = self._skip(instruction, values)
         except MatmillError as error:
             error.span = error.span or span
-            raise
+            if not (self.evaluator.assumes_lengths and "shape" in error.message):
+                raise
+            self.guesses.spans.add(span)  # the true lengths may well fit
+            result = self._skip(instruction, values)
         except MISTAKES as error:
             raise as_plan_error(error, span) from error
         graph.step, self.trace, graph.span = outer, outer, outer_span

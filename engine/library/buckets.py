@@ -33,7 +33,8 @@ def block_sizes() -> Sizes:
 
 
 def run_length(count: int, row_bytes: int) -> int:
-    run_bytes = max(block_sizes().cap_bytes // 2, math.isqrt(count * row_bytes * PART_BYTES))
+    room_bytes = min(block_sizes().cap_bytes // 2, evaluator().budget.free_bytes // 48)
+    run_bytes = max(room_bytes, math.isqrt(count * row_bytes * PART_BYTES))
     return max(1, min(count, run_bytes // row_bytes))
 
 

@@ -16,8 +16,9 @@ from ..graph.node import Node, constant, data, pending
 from ..graph.ops import CHECKED
 from ..graph.overflow import bounds_of, flagged
 from ..runtime.evaluator import NotKnown, evaluator
-from ..runtime.pool import fetch
+from ..runtime.pool import Unread, fetch
 from ..runtime.small import SMALL_BYTES
+from ..schedule.passes import split
 from ..schedule.sweep import in_memory
 from ..units import KIB
 from .array import Array
@@ -180,24 +181,33 @@ def put(x: Node, indices: Node, rows: Node, axis: int) -> Node:
     )
 
 
+def _few_places(mask: Node) -> Node:
+    (flags,) = evaluator().values([mask], "a mask")
+    places = data(np.flatnonzero(flags), "nonzero", (mask,))
+    evaluator().hold(places, places.value)
+    return places
+
+
+def _many_places(mask: Node) -> Node:
+    evaluator().force([mask])
+    if evaluator().dry:
+        raise NotKnown
+    flat = reshape(mask, (mask.size,))
+    source = evaluator().source(flat)
+    segments = split((range(mask.size),), (MASK_SEGMENT,))
+    before = np.cumsum([0, *[np.count_nonzero(fetch(source, part)) for part in segments]])
+    args = [flat, data(before, "counts", (mask,))]
+    return move(Nonzero(mask.size, MASK_SEGMENT), args, (int(before[-1]),), INDEX)
+
+
 def true_places(mask: Node) -> Node:
     """`np.flatnonzero` of booleans. The mask is computed now, since the length depends on it."""
     run = evaluator()
-    if mask.size <= SMALL_BYTES:
-        (flags,) = run.values([mask], "a mask")
-        places = data(np.flatnonzero(flags), "nonzero", (mask,))
-    else:
-        run.force([mask])
-        if run.dry:
-            raise NotKnown
-        flat = reshape(mask, (mask.size,))
-        source = run.source(flat)
-        segments = [
-            range(at, min(at + MASK_SEGMENT, mask.size)) for at in range(0, mask.size, MASK_SEGMENT)
-        ]
-        before = np.cumsum([0, *[np.count_nonzero(fetch(source, (part,))) for part in segments]])
-        args = [flat, data(before, "counts", (mask,))]
-        places = move(Nonzero(mask.size, MASK_SEGMENT), args, (int(before[-1]),), INDEX)
+    try:
+        places = _few_places(mask) if mask.size <= SMALL_BYTES else _many_places(mask)
+    except NotKnown:  # explaining goes on with the most that there could be
+        run.assumes_lengths = True
+        places = data(Unread((mask.size,), INDEX), "nonzero", (mask,))
     places.bounds = 0, max(0, mask.size - 1)
     return places
 

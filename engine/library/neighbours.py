@@ -109,7 +109,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
         length = x.shape[axis]
         if min(before, after) < 0 or (before + after and not length and mode != "constant"):
             raise PlanError(
-                f"cannot pad axis {axis} of shape {x.shape} by {before} and {after} in mode `{mode}`"
+                f"cannot pad axis {axis} of shape {x.shape} by {before, after} in mode `{mode}`"
             )
         margins = []
         for start, width, filler in zip((-before, length), (before, after), fillers[axis]):
@@ -161,9 +161,7 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
         or not v.size
         or mode not in ("valid", "same", "full")
     ):
-        raise PlanError(
-            '`np.correlate` and `np.convolve` need two vectors, and a mode of "valid", "same" or "full"'
-        )
+        raise PlanError('a correlation needs two vectors, and a mode of "valid", "same" or "full"')
     if len(v) > len(a):
         return conjugate(correlate(v, a, mode))[::-1]
     size = len(v)

@@ -133,13 +133,11 @@ def _slopes(f: Array, spacing: Any, axis: int, edge_order: int) -> Array:
         return _shifted(f, axis, start, stop)
 
     if f.shape[axis] <= edge_order:
-        raise PlanError(
-            f"`np.gradient` needs more than {edge_order} elements along axis {axis} of shape {f.shape}"
-        )
+        raise PlanError(f"`np.gradient` needs more elements along axis {axis} of shape {f.shape}")
     if as_array(spacing).ndim:
         if as_array(spacing).shape != (f.shape[axis],):
             raise PlanError(
-                f"coordinates of shape {as_array(spacing).shape} do not fit axis {axis} of shape {f.shape}"
+                f"{as_array(spacing).shape} coordinates do not fit axis {axis} of {f.shape}"
             )
         gaps = diff(as_float(spacing))
         spacing = (

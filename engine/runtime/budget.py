@@ -36,6 +36,7 @@ class Budget:
         base_bytes = max(LEAST_BASE_BYTES, -(-resident_bytes() // grain) * grain)
         self.limit_bytes = options.memory_bytes
         self.fixed_bytes = base_bytes + LATER_IMPORTS_BYTES + shared_bytes
+        self.wanted_bytes = 0  # that the compiler would take under a higher limit
         self.block_bytes = options.block_bytes
 
     @property
@@ -54,15 +55,13 @@ class Budget:
             target_bytes //= 2
         return Sizes(target_bytes, 8 * target_bytes, 8 * target_bytes)
 
-    def refusal(
-        self, what: str, needed_bytes: int, span: Span | None, why: str | None = None
-    ) -> RunError:
+    def refusal(self, what: str, needed_bytes: int, span: Span | None) -> RunError:
         total_bytes = self.fixed_bytes + needed_bytes
         return RunError(
-            f"{what} needs {format_size(total_bytes)} of memory, and the limit is {format_size(self.limit_bytes)}",
+            f"{what} needs {format_size(total_bytes)} of memory, "
+            f"and the limit is {format_size(self.limit_bytes)}",
             span=span,
-            label=why,
-            hint=f"try `--memory {math.ceil(1.1 * total_bytes / MIB)}MiB`",
+            hint=f"try `--memory {math.ceil((1.1 * total_bytes + self.wanted_bytes) / MIB)}MiB`",
         )
 
 
@@ -71,7 +70,7 @@ def steps_bytes(plan: Pass, inputs: Sequence[Any]) -> int:
     total = plan.workspace_bytes + plan.temporary_bytes
     total += 3 * plan.state_bytes  # in use, waiting for their turn, and in a merge
     elements = [0] * len(inputs)
-    for read in plan.reads:
+    for read in [read for read in plan.reads if isinstance(inputs[read.input], Derived)]:
         elements[read.input] = max(
             elements[read.input], hull_elements(read.parts, plan.slots, plan.block)
         )

@@ -16,8 +16,9 @@ from ..schedule.passes import Pass, as_index, part_region, part_shape, split
 from ..schedule.sweep import in_memory
 from .budget import steps_bytes
 from .executor import raise_on_overflow
+from .layout import viewed
 from .readers import Derived, Readers
-from .worker import Worker, viewed
+from .worker import Worker
 
 MOST_OPEN_ARGUMENTS = 8  # a join of thousands of arrays reads a few at a time
 

@@ -147,7 +147,7 @@ class Runner:
         plan, inputs = fitted.plan, fitted.inputs
         record = self.records.get(plan)
         if record is None:
-            bases = [leaf.args[0] if leaf.op.kind == "slice" else leaf for leaf, _ in sweep.leaves]
+            bases = list(sweep.inputs)
             reads = [
                 self.names[base.digest]
                 for base in _inputs_behind(bases)

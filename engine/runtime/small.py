@@ -7,21 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from ...formats.base import Meter
+from ...formats.base import Meter, Reader, Region
 from ..graph.node import Node
 from ..graph.ops import CHECKED
 from ..graph.reducers import REDUCERS, fold_whole
-from ..schedule.blocks import part_cost
+from ..schedule.blocks import part_cost, touched_chunks
 from ..schedule.passes import as_index, hull
 from ..schedule.sweep import in_memory, leaf_footprint
 from ..units import KIB
+from .budget import Budget
 from .derived import Arguments
 from .executor import raise_on_overflow
+from .layout import positions, viewed
 from .pool import Unread, fetch
 from .readers import Readers
-from .worker import apply_op, positions, viewed
+from .steps import apply_op
 
 SMALL_BYTES = 256 * KIB
+KEPT_READERS, KEPT_CHUNKS = 3, 1
 CHEAP_READ_COST = 4_000_000  # about 0.4 ms
 
 
@@ -35,11 +38,14 @@ class Small:
         self,
         limit_bytes: int,
         dry: bool,
+        budget: Budget,
         hold: Callable[[Node, Any], None],
         in_kernel: Callable[[Node], Any],
     ) -> None:
         self.limit_bytes, self.dry, self.hold, self.in_kernel = limit_bytes, dry, hold, in_kernel
+        self.budget = budget
         self.meter = Meter()  # of all that is read outside passes
+        self._readers: dict[Any, Reader] = {}
 
     def _fits(self, node: Node) -> bool:
         arithmetic = node.op.kind in ("elementwise", "reduce")
@@ -66,7 +72,25 @@ class Small:
 
     def _cheap(self, source: Any, window: Any) -> bool:
         footprint = leaf_footprint(source, window, (None,) * len(window))
+        if self._keeps_chunk(source) and touched_chunks(footprint, footprint.shape) < 2:
+            return True
         return part_cost(footprint, footprint.shape) <= CHEAP_READ_COST
+
+    def _keeps_chunk(self, source: Any) -> bool:
+        return source.encoded and source.reader_bytes(KEPT_CHUNKS) <= self.budget.limit_bytes // 32
+
+    def _read(self, source: Any, region: Region) -> np.ndarray:
+        """A loop over rows finds the chunk of the last row still decoded."""
+        if not self._keeps_chunk(source):
+            return fetch(source, region, self.meter)
+        if source not in self._readers:
+            if len(self._readers) == KEPT_READERS:
+                self.budget.fixed_bytes -= self._readers.popitem()[0].reader_bytes(KEPT_CHUNKS)
+            self.budget.fixed_bytes += source.reader_bytes(KEPT_CHUNKS)
+            self._readers[source] = source.reader(self.meter, KEPT_CHUNKS)
+        out = np.empty([len(part) for part in region], source.dtype)
+        self._readers[source].read(region, out)
+        return out
 
     def compute(self, node: Node) -> Any:
         """The value of a node that `covers` accepts."""
@@ -92,9 +116,7 @@ class Small:
                 self.meter.read_bytes += node.nbytes * (not in_memory(base))
                 return Unread(node.shape, node.dtype)
             rising = hull([node.attrs])
-            return fetch(base, rising, self.meter)[
-                as_index(tuple(map(positions, rising, node.attrs)))
-            ]
+            return self._read(base, rising)[as_index(tuple(map(positions, rising, node.attrs)))]
         args = [self.compute(arg) for arg in node.args]
         if self.dry and any(isinstance(arg, Unread) for arg in args):
             return Unread(node.shape, node.dtype)

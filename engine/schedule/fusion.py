@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from ..graph.ops import ELEMENTWISE
 from .passes import Compute, Kernel
 
@@ -11,42 +13,56 @@ LONGEST_STAGE = 48  # in ops; compile time grows faster than that
 def arrange(
     computes: list[Compute], native: list[bool], tile_axis: int | None
 ) -> tuple[Kernel | Compute, ...]:
-    """Each compute goes as early as its operands allow. Kernels and NumPy steps alternate in
-    phases; within a phase of kernels, ops with the same loop and level make a stage.
-    """
-    made: dict[int, tuple[int, int, object]] = {}  # slot: (phase, level, loop)
-    placed: dict[tuple[int, bool, int], dict[object, list[Compute]]] = {}
-    for number, (compute, is_native) in enumerate(zip(computes, native)):
-        loop = (compute.shape, compute.labels) if is_native and _fuses(compute) else number
-        before = [(made[slot], axes) for slot, axes in compute.operands if slot in made]
-        phase = max([maker[0] for maker, _ in before], default=0)
-        phase += phase % 2 == is_native
-        straight = compute.results[0].axes
-        level = max(
-            [
-                level + (other != loop or axes != straight)
-                for (other_phase, level, other), axes in before
-                if other_phase == phase
-            ],
-            default=0,
-        )
-        tiled = is_native and tile_axis is not None and tile_axis in compute.labels
-        while len(placed.get((phase, tiled, level), {}).get(loop, ())) >= LONGEST_STAGE:
-            level += 1
-        placed.setdefault((phase, tiled, level), {}).setdefault(loop, []).append(compute)
-        made |= {slot: (phase, level, loop) for slot, _ in compute.results}
+    """Kernels and NumPy steps alternate in phases, each compute in the earliest that it can.
 
+    `computes` come after those that they use, and are referred to by number.
+    """
+    maker = {slot: n for n, compute in enumerate(computes) for slot, _ in compute.results}
+    needs = [[maker[slot] for slot, _ in c.operands if slot in maker] for c in computes]
+    turns: list[tuple[int, bool]] = []  # the phase, and whether it goes tile by tile
+    for compute, is_native, before in zip(computes, native, needs):
+        phase = max([turns[n][0] for n in before], default=0)
+        tiled = is_native and tile_axis is not None and tile_axis in compute.labels
+        turns.append((phase + (phase % 2 == is_native), tiled))
+
+    users: list[set[int]] = [set() for _ in computes]
+    for number, before in enumerate(needs):
+        for other in before:
+            users[other].add(number)
+    fusable = [is_native and _fuses(compute) for compute, is_native in zip(computes, native)]
+
+    def joins(maker: int, user: int) -> bool:
+        made, using = computes[maker], computes[user]
+        (result,) = made.results
+        return (
+            fusable[user]
+            and (turns[maker], made.shape, made.labels) == (turns[user], using.shape, using.labels)
+            and all(operand == result for operand in using.operands if operand.slot == result.slot)
+        )
+
+    # A stage runs at the place of its last compute. From the end, each compute joins the first
+    # stage that uses it, if it can: all its other users then come later.
+    last = list(range(len(computes)))
+    sizes = [1] * len(computes)
+    for number in reversed(range(len(computes))):
+        first = min(
+            [last[user] for user in users[number]], key=lambda n: (turns[n], n), default=None
+        )
+        if first is None or not fusable[number] or sizes[first] >= LONGEST_STAGE:
+            continue
+        if all(joins(number, user) for user in users[number] if last[user] == first):
+            last[number] = first
+            sizes[first] += 1
+
+    order = sorted(range(len(computes)), key=lambda n: (turns[n], last[n], n))
     steps: list[Kernel | Compute] = []
-    last = None
-    for (phase, tiled, _), loops in sorted(placed.items()):
-        stages = tuple(tuple(stage) for stage in loops.values())
-        if phase % 2:
-            steps += [compute for stage in stages for compute in stage]
-        elif last == (phase, tiled) and isinstance(kernel := steps[-1], Kernel):
-            steps[-1] = Kernel(kernel.stages + stages, tiled)
-        else:
-            steps.append(Kernel(stages, tiled))
-        last = phase, tiled
+    for (phase, tiled), numbers in itertools.groupby(order, turns.__getitem__):
+        stages = [
+            [computes[n] for n in ns] for _, ns in itertools.groupby(numbers, last.__getitem__)
+        ]
+        steps += (
+            itertools.chain(*stages) if phase % 2 else [Kernel(tuple(map(tuple, stages)), tiled)]
+        )
     return tuple(steps)
 
 

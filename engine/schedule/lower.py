@@ -16,7 +16,7 @@ from ..graph.reducers import MAX, REDUCERS
 from .blocks import Footprint, Sizes, choose_task
 from .fusion import arrange
 from .passes import Compute, Fold, Operand, Pass, Slot, Write, part_shape
-from .sweep import Root, Sweep, Term, arg_terms, in_memory, leaf_of, relabel, state_labels
+from .sweep import Root, Sweep, Term, arg_terms, in_memory, leaf_of, only, relabel, state_labels
 from .workspace import cached_chunks, group_reads, place_slots, temporary_bytes
 
 TILE_ELEMENTS = 4096  # a few such buffers stay in the first two levels of cache
@@ -34,7 +34,7 @@ def lower(sweep: Sweep, sizes: Sizes, chooser: Chooser) -> tuple[Pass, list[Any]
     extents, block = sweep.extents, sweep.choice.block
     tile_axis, tile_length = _choose_tile(sweep)
     # An axis that nothing cuts is whole, so that both sides of `Z.T @ Z` are one term.
-    cut = {axis: axis for axis, n in enumerate(extents) if block[axis] < n or axis == tile_axis}
+    cut = only(sweep.split_axes | ({tile_axis} if tile_axis is not None else set()))
     lowering = _Lowering()
     for target, root in enumerate(sweep.roots):
         lowering.add_root(root._replace(labels=relabel(root.labels, cut)), target)

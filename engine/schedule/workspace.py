@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from ...formats.base import Region, Shape
+from ...formats.mosaic import part_starts
 from ..graph.ops import UFUNCS
 from .passes import Compute, Kernel, Pass, Read, Slot, Stage, hull, part_shape
 from .sweep import in_memory
@@ -168,34 +169,28 @@ def temporary_bytes(plan: Pass) -> int:
 
 
 def cached_chunks(plan: Pass, number: int, source: Any, on_grid: bool = True) -> int:
-    """How many decoded chunks a worker must keep, so that the next block finds those it shares."""
+    """How many decoded chunks a worker must keep, so that the next block finds those it shares.
+
+    Blocks are not `on_grid` if a move asks for them.
+    """
     if in_memory(source) or not source.encoded:
         return 0
     reads = [read for read in plan.reads if read.input == number]
-    total, aligned = 0, on_grid and len(reads) == 1
+    restarts = any(start % source.chunks[0] for start in part_starts(source))
+    total, shares = 0, len(reads) > 1 or not on_grid
     for read in reads:
         labels = plan.slots[read.parts[0][0]].labels
         region = hull([first_region(plan.slots[s], window, plan.block) for s, window in read.parts])
         count = 1
-        for label, part, chunk, length in zip(labels, region, source.chunks, source.shape):
-            reach = len(part) * part.step
-            moves = label is not None and plan.block[label] < plan.extents[label]
-            straddles = moves and (not on_grid or part.start % chunk != 0 or reach % chunk != 0)
-            aligned &= not straddles
-            inside = (
-                on_grid
-                and straddles
-                and part.start == 0
-                and label is not None
-                and plan.task[label] * part.step == chunk
-            )
-            spanned = (
-                1
-                if inside
-                else -(-reach // chunk) + straddles
-                if moves
-                else part[-1] // chunk - part[0] // chunk + 1
-            )
-            count *= min(len(part), spanned, -(-length // chunk))
+        for axis, (label, part, chunk) in enumerate(zip(labels, region, source.chunks)):
+            spanned = part[-1] // chunk - part[0] // chunk + 1
+            if label is not None and plan.block[label] < plan.extents[label]:
+                reach = len(part) * part.step
+                aligned = on_grid and not part.start % chunk and not (restarts and axis == 0)
+                within_one = aligned and plan.task[label] * part.step == chunk
+                straddles = not aligned or reach % chunk != 0
+                spanned = 1 if within_one else -(-reach // chunk) + straddles
+                shares |= straddles
+            count *= min(len(part), spanned, -(-source.shape[axis] // chunk))
         total += count
-    return 0 if aligned else total
+    return total if shares else 0

@@ -1,0 +1,218 @@
+"""Reaches a set of goals in as few passes as it can: plans what is ready, merges it, runs it."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary, ref
+
+from ..graph.node import STAGED, Graph, Node
+from ..schedule.blocks import Sizes
+from ..schedule.lower import lower
+from ..schedule.planner import Blocked, Planner
+from ..schedule.sweep import Goal, Root, Sweep, clusters, in_memory, merge
+from ..schedule.workspace import cached_chunks
+from .budget import LEAST_BLOCK_BYTES
+from .derived import Computed, Moved
+from .runner import DoesNotFit, Runner, span_of
+from .small import Small
+
+READS_WORTH_A_COPY = {True: 1, False: 3}  # other passes over an input, by whether it is encoded
+
+Waiting = dict[Goal, Blocked]
+
+
+class Agenda:
+    def __init__(self, graph: Graph, runner: Runner, small: Small) -> None:
+        self.graph, self.runner, self.small = graph, runner, small
+        self.budget, self.pool = runner.budget, runner.pool
+        self.planner = Planner(self.budget.sizes(), self._can_keep, self._open_leaf)
+        self._waits: WeakKeyDictionary[Node, list[ref[Node]]] = WeakKeyDictionary()
+        self._passes_over: Counter[bytes] = Counter()
+
+    def reach(self, goals: Sequence[Goal], share: bool) -> None:
+        """With `share`, the live reductions that can join these passes do."""
+        written: set[Goal] = set()
+        waiting: Waiting = {}
+
+        def is_open(goal: Goal) -> bool:
+            return goal not in written if goal.sink else goal.node.value is None
+
+        while goals := list(filter(is_open, goals)):
+            for group in self._next_groups(goals, waiting, share):
+                written.update(self._run(group, waiting))
+
+    def _next_groups(
+        self, goals: Sequence[Goal], waiting: Waiting, share: bool
+    ) -> Iterator[list[Sweep]]:
+        """The ready sweeps, in groups that may share a pass. While anything waits, a goal that
+        nothing waits for is put off: it may yet share a later pass.
+        """
+        ready = self._ready(goals, waiting)
+        asked = set(goals)
+        due = {s.roots[0].goal for s in ready}
+        due = due - asked or due
+        ready.sort(key=lambda sweep: sweep.roots[0].goal not in due)
+        ready += self._live_reductions(ready, waiting) if ready and share else []
+        groups = [group for group in clusters(ready) if group[0].roots[0].goal in due]
+        later = [[sweep.roots[0].goal for sweep in group] for group in groups[1:]]
+        del ready, groups[1:]  # a sweep pins its inputs, and is stale once another pass has run
+        while groups:
+            yield groups.pop()
+        for group in later:
+            sweeps: list[Sweep] = []
+            for goal in group:
+                if goal.sink or goal.node.value is None:
+                    self._plan(goal, sweeps, {})
+            if sweeps:
+                yield sweeps
+
+    def _run(self, ready: list[Sweep], waiting: Waiting) -> list[Goal]:
+        """Run the first sweep with those that can join it, and return the goals that it wrote."""
+        self.runner.chooser.note_work(max(math.prod(f.shape) for f in ready[0].footprints))
+        needed_bytes = 0
+        for sweep in self._candidates(ready, waiting):
+            try:
+                fitted = self.runner.fit(sweep, self.planner.sizes)
+            except DoesNotFit as failure:
+                needed_bytes = failure.needed_bytes
+                continue
+            if fitted is None:
+                return []
+            self.runner.run(sweep, fitted)
+            return [root.goal for root in sweep.roots if root.goal.sink]
+        sizes = self.planner.sizes
+        if sizes.cap_bytes <= LEAST_BLOCK_BYTES:
+            raise self.budget.refusal("a pass", needed_bytes, span_of(ready[0]))
+        self.planner.sizes = Sizes(*[min(size, sizes.cap_bytes // 4) for size in sizes])
+        waiting.clear()  # with less inlined, it may fit
+        return []
+
+    def _ready(self, goals: Sequence[Goal], waiting: Waiting) -> list[Sweep]:
+        """The sweeps that can run now.
+
+        There are none if small values were computed on the way: more may then be ready.
+        """
+        ready: list[Sweep] = []
+        small: list[Node] = []
+        stack, seen, advanced = list(reversed(goals)), set(), False
+        while stack:
+            goal = stack.pop()
+            if goal in seen:
+                continue
+            seen.add(goal)
+            node, waits = goal.node, [arg for arg in goal.node.args if arg.value is None]
+            if waits and (self.small.is_step(node) or node.op is STAGED):
+                small.append(node)
+            elif self.small.covers(node) and not (goal.sink and in_memory(node.value)):
+                self.small.compute(node)
+                advanced = True
+            elif node.op is STAGED:
+                self.pool.hold(node, node.args[0].value)
+                advanced = True
+            else:
+                waits = self._plan(goal, ready, waiting)
+            stack += map(Goal, reversed(waits))
+        for node in reversed(small) if advanced else ():
+            if all(arg.value is not None for arg in node.args) and self.small.covers(node):
+                self.small.compute(node)
+        for goal in waiting.keys() - seen:
+            del waiting[goal]
+        return [] if advanced else ready
+
+    def _plan(self, goal: Goal, ready: list[Sweep], waiting: Waiting) -> list[Node]:
+        """Add the goal's sweep to `ready`, or return what it waits for."""
+        if goal in waiting and (cuts := [cut for cut in waiting[goal].cuts if cut.value is None]):
+            return cuts
+        waiting.pop(goal, None)
+        try:
+            ready.append(self.planner.plan(goal))
+        except Blocked as blocked:
+            waiting[goal] = Blocked(blocked.cuts, blocked.later)  # its traceback would pin values
+            return blocked.cuts
+        return []
+
+    def _live_reductions(self, ready: list[Sweep], waiting: Waiting) -> list[Sweep]:
+        known = {*waiting, *[sweep.roots[0].goal for sweep in ready]}
+        sweeps = []
+        for node in list(self.graph.reductions.values()):
+            if node.value is not None:
+                del self.graph.reductions[node.digest]
+                continue
+            waits = [cut() for cut in self._waits.get(node, ())]
+            if Goal(node) in known or any(cut and cut.value is None for cut in waits):
+                continue
+            if node.nbytes <= self.planner.sizes.target_bytes and not self.small.is_step(node):
+                try:
+                    sweeps.append(self.planner.plan(Goal(node)))
+                except Blocked as blocked:
+                    self._waits[node] = [ref(cut) for cut in blocked.cuts]
+        return sweeps
+
+    def _candidates(self, ready: list[Sweep], waiting: Waiting) -> Iterator[Sweep]:
+        """The first sweep with all that can join it, and then with ever fewer."""
+        merged = self._merged(ready)
+        if (copying := self._with_copies(merged, waiting)) is not merged:
+            yield copying
+        yield merged
+        while len(merged.roots) > 1:
+            half = {root.goal for root in merged.roots[: len(merged.roots) // 2]}
+            merged = self._merged([sweep for sweep in ready if sweep.roots[0].goal in half])
+            yield merged
+
+    def _merged(self, sweeps: list[Sweep]) -> Sweep:
+        """A sweep may share nothing with the first until a third has joined."""
+        merged, *others = sweeps
+        while True:
+            left = []
+            for other in others:
+                both = merge(merged, other, self.planner.sizes)
+                merged = both or merged
+                left += [] if both else [other]
+            if len(left) in (0, len(others)):
+                return merged
+            others = left
+
+    def _with_copies(self, sweep: Sweep, waiting: Waiting) -> Sweep:
+        """Also keep in memory the files that are read again and again, while there is room."""
+        taken = {root.goal.node for root in sweep.roots}
+        room_bytes = self.budget.pool_bytes - self.pool.used_bytes - sum(n.nbytes for n in taken)
+        for leaf, labels in sweep.leaves:
+            on_disk = leaf.value is not None and not in_memory(leaf.value)
+            if not on_disk or leaf in taken or not sweep.split_axes <= set(labels):
+                continue
+            taken.add(leaf)
+            others = self._passes_over[leaf.digest] + sum(leaf in b.later for b in waiting.values())
+            self._passes_over[leaf.digest] += 1
+            fits = leaf.nbytes <= room_bytes and leaf not in self.pool.evicted
+            if fits and others >= READS_WORTH_A_COPY[leaf.value.encoded]:
+                room_bytes -= leaf.nbytes
+                sweep = sweep._replace(roots=(*sweep.roots, Root(Goal(leaf), labels, folds=False)))
+        return sweep
+
+    def _can_keep(self, node: Node) -> bool:
+        room_bytes = self.budget.pool_bytes - self.pool.used_bytes
+        return node.nbytes <= room_bytes // 2 and node not in self.pool.evicted
+
+    def _open_leaf(self, node: Node) -> Any:
+        """What a pass reads for a node: its value, or a source that computes its regions."""
+        if node.value is not None:
+            return node.value
+        if node.op.kind == "move":
+            args, cuts = [], []
+            for arg in node.args:
+                try:
+                    args.append(self.planner.open(arg))
+                except Blocked as blocked:
+                    cuts += blocked.cuts
+            if cuts:
+                raise Blocked(cuts)
+            return Moved(node, args)
+        if node.op is STAGED or node.nbytes <= self.planner.sizes.target_bytes:
+            raise Blocked([node])
+        sweep = self.planner.plan(Goal(node), streamed=True)
+        plan, inputs = lower(sweep, self.planner.sizes, self.runner.chooser)
+        counts = [cached_chunks(plan, at, value, on_grid=False) for at, value in enumerate(inputs)]
+        return Computed(plan._replace(task=plan.block, cached_chunks=tuple(counts)), inputs)

@@ -1,0 +1,72 @@
+"""Programs read their inputs no more often than they must."""
+
+import re
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from matmill.engine.api import explain
+from oracle import check, stored
+from ruamel.yaml import YAML
+
+CASES = YAML(typ="safe").load(Path(__file__).parent / "cases" / "schedules.yaml")
+_RNG = np.random.default_rng(2)
+INPUTS = {
+    "X": _RNG.normal(size=(20_000, 24)),
+    "Z": _RNG.normal(size=(20_000, 24)),
+    "v": _RNG.normal(size=400_000),
+    "C": _RNG.normal(size=400_000),
+}
+LAYOUTS = {
+    "Z": {"chunks": (500, 24), "compression": "lzf", "shuffle": True},
+    "C": {"chunks": (1000,), "compression": "lzf", "shuffle": True},
+}
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return stored(tmp_path_factory.mktemp("inputs"), INPUTS, LAYOUTS)
+
+
+def stored_bytes(location):
+    path, _, name = location.partition(":")
+    with h5py.File(path) as file:
+        return file[name].id.get_storage_size()
+
+
+@pytest.mark.parametrize("mode", ["numpy", "compiled"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_scans(case, mode, files):
+    (name,) = set(re.findall(r"\w+", case["program"])) & set(INPUTS)
+    plan = {"inputs": {name: files[name]}}
+    result = check(case["program"], {name: INPUTS[name]}, ["r"], plan, mode=mode, block_bytes=65536)
+    assert result.timing["totals"]["read_bytes"] <= case["scans"] * stored_bytes(files[name])
+
+
+def test_explain_predicts_the_passes_that_run(files, tmp_path):
+    program = "Y = (X - X.mean(0)) / X.std(0)\nr = np.linalg.inv(Y.T @ Y)"
+    plan = {"inputs": {"X": files["X"]}, "outputs": {"r": f"{tmp_path}/out.h5:/r"}}
+    ran = check(program, {"X": INPUTS["X"]}, ["r"], plan, block_bytes=65536).timing["passes"]
+    told = explain(plan | {"program": program}, block_bytes=65536).evaluator.runner.records.values()
+    assert [(r.plan.block, r.input_bytes) for r in told] == [
+        (p["block"], p["read_bytes"]) for p in ran
+    ]
+
+
+def test_a_long_loop_over_a_large_array_stays_shallow():
+    program = "r = x\nfor i in range(700):\n    r = r * 0.999 + np.sin(r[::-1]) / 1000"
+    check(program, {"x": INPUTS["v"][:3000]}, ["r"], mode="numpy", block_bytes=8192)
+
+
+def test_filling_a_large_array_row_by_row():
+    program = "r = np.zeros((300, 24))\nfor i in range(300):\n    r[i] = x[i] * i"
+    check(program, {"x": INPUTS["X"][:300]}, ["r"], mode="numpy", block_bytes=8192)
+
+
+def test_a_stencil_applied_many_times():
+    program = """r = x
+for _ in range(12):
+    r = (r[2:, 1:-1] + r[:-2, 1:-1] + r[1:-1, 2:] + r[1:-1, :-2]) / 4
+"""
+    check(program, {"x": INPUTS["X"].reshape(800, 600)}, ["r"], mode="numpy", block_bytes=1 << 18)
