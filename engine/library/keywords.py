@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..errors import PlanError
-from .array import Array
+from .array import Array, as_array
 from .registry import METHODS, NAMESPACES
 
 _WITH_OUT = {
@@ -38,10 +40,17 @@ def _with_out(function: Callable[..., Array], parameters: list[str]) -> Callable
             raise PlanError(f"`{name}` was given too many arguments")
         options |= late
         out = options.pop("out", None)
-        result = function(*args[:at], **options)
+        early = list(args[:at])
         if out is None:
-            return result
-        if not isinstance(out, Array) or out.shape != result.shape:
+            return function(*early, **options)
+        if not isinstance(out, Array):
+            raise PlanError(f"`out=` of `{name}` must be an array")
+        if "dtype" in parameters and early[2:] in ([], [None]) and options.get("dtype") is None:
+            early = early[:2]
+            if out.dtype.kind == "f" and early and np.can_cast(as_array(early[0]).dtype, out.dtype):
+                options["dtype"] = out.dtype  # NumPy works in the precision of `out`
+        result = function(*early, **options)
+        if out.shape != result.shape:
             raise PlanError(f"`out=` of `{name}` must be an array of shape {result.shape}")
         return out.receive(result, name)
 

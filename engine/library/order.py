@@ -121,7 +121,8 @@ def _sorting(indices: bool) -> Callable[..., Array]:
     ) -> Array:
         if kind not in (None, "stable", "mergesort", "quicksort", "heapsort"):
             raise PlanError(f"`kind={kind!r}` is not a kind of sort")
-        x = (ravel(a) if axis is None else as_array(a)).node
+        flat = axis is None or (indices and not as_array(a).ndim)
+        x = (ravel(a) if flat else as_array(a)).node
         axis = one_axis(axis or 0, x.ndim)
         result = sorted_along(x, axis, indices)
         if result.value is None:

@@ -130,19 +130,19 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
         ours[theirs.index(axis)] if axis in theirs else x.ndim + axis for axis in range(y.ndim)
     ]
     kept = [name for name in (*range(x.ndim), *right) if name not in ours]
-    return Array(contract(x, list(range(x.ndim)), y, right, kept))
+    return Array(contract(x, list(range(x.ndim)), y, right, kept), scalar=False)
 
 
 @product("np.dot", ".dot()")
 def dot(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
-    return tensordot(a, b, (-1, -min(2, b.ndim))) if a.ndim and b.ndim else a * b
+    return Array(tensordot(a, b, (-1, -min(2, b.ndim))).node) if a.ndim and b.ndim else a * b
 
 
 @product("np.inner")
 def inner(a: Any, b: Any, /) -> Array:
     a, b = as_array(a), as_array(b)
-    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else a * b
+    return Array(tensordot(a, b, (-1, -1)).node) if a.ndim and b.ndim else a * b
 
 
 @product("np.outer", "np.linalg.outer")
