@@ -224,6 +224,8 @@ def random_program(seed):
 def _is_unspecified(template, operands, fields):
     """Where NumPy's result depends on the platform, or is one of the traps that matmill avoids."""
     x = operands[0]
+    if "{b} > 0" in template and not operands[1].size:
+        return True  # NumPy lets an empty mask index an axis of any length
     if "astype" in template:
         return (
             x.dtype.kind in "fc"
