@@ -13,6 +13,7 @@ from functools import reduce
 from typing import Any
 
 from .context import ExecutionContext
+from .graph.calls import op_name
 from .lineage import Step
 from .machine import blas_name, cpu_features, peak_resident_bytes
 from .runtime.events import PassRecord
@@ -93,7 +94,7 @@ def timing(context: ExecutionContext) -> dict[str, Any]:
 def describe_pass(record: PassRecord) -> dict[str, Any]:
     """What is known of a pass before it runs."""
     plan = record.plan
-    numpy_ops = [step.name for step in plan.numpy_steps]
+    numpy_ops = [op_name(step.name, step.attrs) for step in plan.numpy_steps]
     return {
         "pass": record.number,
         "runs": record.runs,

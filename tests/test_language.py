@@ -118,3 +118,8 @@ def test_an_error_in_a_function_has_its_column_and_its_caller():
         run("program: |\n  def f(é):\n    return é + nope\n  f(1)\n")
     span, caller = caught.value.span, caught.value.caller
     assert (span.line, span.text[span.column : span.end_column], caller.line) == (3, "nope", 4)
+
+
+def test_errstate_blocks_run():
+    program = "np.seterr(all='ignore')\nwith np.errstate(divide='ignore'):\n    r = 1 / np.zeros(2)"
+    assert run({"program": program}, returns="r")["r"].tolist() == [float("inf")] * 2

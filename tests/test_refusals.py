@@ -15,7 +15,7 @@ REFUSALS = {
     # Names
     "np.sqrtt(x)": "did you mean `np.sqrt`",
     "np.random.rand(3)": "mm.rng",
-    "np.errstate(all='ignore')": "never warn",
+    "np.errstate(all='raise')": "use `assert`",
     "np.loadtxt('a')": "inputs:",
     "np.NaN": "np.nan",
     "np.ma": "np.nanmean",

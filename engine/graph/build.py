@@ -97,8 +97,9 @@ def reduce(
     A reducer with several results for each position has its `cells` along the first of them.
     """
     loop = np.broadcast_shapes(*[arg.shape for arg in args])
-    lengths = dict.fromkeys(axes, 1) | dict.fromkeys(sorted(axes)[:1], cells)
-    shape = tuple(lengths.get(axis, length) for axis, length in enumerate(loop))
+    shape = tuple(
+        n if a not in axes else cells if a == min(axes) else 1 for a, n in enumerate(loop)
+    )
     if 0 in loop:
         return broadcast(constant(reducer.start(args[0].dtype, dtype)[-1], dtype), shape)
     aligned = tuple(with_ndim(arg, len(loop)) for arg in args)

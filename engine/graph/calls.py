@@ -49,3 +49,8 @@ def per_block(
         return build
 
     return register
+
+
+def op_name(name: str, attrs: Any) -> str:
+    """What reports call an op. A call goes by its function's name."""
+    return attrs.name if isinstance(attrs, Call) else name

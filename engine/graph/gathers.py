@@ -134,15 +134,14 @@ class Regroup(Move):
     bucket instead. The second argument counts the rows of each run and bucket.
     """
 
-    runs: int
-    buckets: int
+    counted: Shape  # the shape of the counts: lanes if there are several, runs and buckets
     copies = 1
 
     def layout(self, get: Getters) -> tuple[np.ndarray, np.ndarray]:
         """For each part in the new order: where it starts there, and in the argument."""
-        counts = get[1]((range(self.runs), range(self.buckets)))
-        sources = (np.cumsum(counts).reshape(counts.shape) - counts).T.ravel()
-        return np.concatenate([[0], np.cumsum(counts.T)]), sources
+        counts = get[1](tuple(map(range, self.counted)))
+        sources = (np.cumsum(counts).reshape(counts.shape) - counts).mT.ravel()
+        return np.concatenate([[0], np.cumsum(counts.mT)]), sources
 
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         starts, sources = get.recall("layout", None, lambda: self.layout(get))
@@ -157,7 +156,7 @@ class Regroup(Move):
             done += len(rows)
 
     def most_asked(self, elements: int) -> int:
-        return max(elements, 3 * self.runs * self.buckets)
+        return max(elements, 3 * math.prod(self.counted))
 
 
 class Merge(Regroup):
@@ -170,7 +169,7 @@ class Merge(Regroup):
     costly = True
 
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
-        starts = get.recall("layout", None, lambda: self.layout(get))[0][:: self.runs]
+        starts = get.recall("layout", None, lambda: self.layout(get))[0][:: self.counted[-2]]
         (wanted,), done = region, 0
 
         def bucket(part: range) -> np.ndarray:
@@ -193,7 +192,7 @@ class Merge(Regroup):
         return (self.most,)
 
     def most_asked(self, elements: int) -> int:
-        return max(self.most, self.runs * self.buckets)
+        return max(self.most, math.prod(self.counted))
 
 
 class GroupRuns(Move):

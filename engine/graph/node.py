@@ -63,9 +63,9 @@ class Node:
     def __init__(
         self, op: Op, args: tuple[Node, ...], attrs: Any, shape: Shape, dtype: np.dtype, key: bytes
     ) -> None:
-        self.op = op
-        self.args = args
-        self.attrs = attrs
+        self.op: Op = op
+        self.args: tuple[Node, ...] = args
+        self.attrs: Any = attrs
         self.shape = shape
         self.dtype = dtype
         self.size: int = math.prod(shape)

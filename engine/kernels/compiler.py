@@ -15,9 +15,9 @@ from .primitives import NAMES
 
 
 def _parameter_type(annotation: Any) -> Any:
-    pointer = isinstance(annotation, ast.Subscript)
-    kind = getattr(types, (annotation.value if pointer else annotation).id.replace("bool", "uint8"))
-    return types.CPointer(kind) if pointer else kind
+    name, brackets, _ = ast.unparse(annotation).partition("[")
+    kind = getattr(types, name.replace("bool", "uint8"))
+    return types.CPointer(kind) if brackets else kind
 
 
 def to_ir(source: str, symbol: str) -> str:

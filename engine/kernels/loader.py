@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import importlib.util
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
@@ -89,10 +90,11 @@ class Loader:
         if source is DRIVER:
             text = DRIVER.replace("SYMBOL", symbol)
         else:
-            from .compiler import to_ir
-
             try:
-                text = to_ir(source, symbol)
+                with _without_collecting():
+                    from .compiler import to_ir
+
+                    text = to_ir(source, symbol)
             except Exception as error:  # whatever its type, it is no mistake of the user's
                 raise SystemError(f"cannot compile this kernel:\n{source}") from error
         module = llvm.parse_assembly(text)
@@ -118,6 +120,18 @@ _CREATING = threading.Lock()
 def loader() -> Loader:
     with _CREATING:
         return _shared_loader()
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Numba makes many objects that last, and the collector would go through them repeatedly."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _code_stamp() -> tuple[str, int]:

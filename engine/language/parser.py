@@ -133,6 +133,12 @@ class _Compiler:
             case ast.If():
                 self.do(node.test, "if", self.value(node.test), detail=effects(node))
                 self.attach(self.block(node.body), self.block(node.orelse))
+            case ast.With(
+                items=[ast.withitem(ast.Call(ast.Attribute(attr="errstate")) as call, None)]
+            ):
+                self.do(call, "discard", self.value(call))
+                self.do(call, "if", Constant(True), detail=effects(node))
+                self.attach(self.block(node.body), ())
             case ast.While():
                 self.do(node.test, "while", detail=effects(node))
                 self.attach(self.lazily(node.test), *self.loop_blocks(node))

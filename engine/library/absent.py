@@ -7,7 +7,6 @@ HINTS = {
     "its values do not depend on blocks or threads",
     "load loadtxt genfromtxt fromfile memmap": "name the file under `inputs:` in the plan",
     "save savez savez_compressed savetxt": "name the variable under `outputs:` in the plan",
-    "errstate seterr": "leave it out: division by zero and invalid values never warn",
     "ma": "mark missing values with NaN and use `np.nanmean` and its kin, or pass `where=`",
     "vectorize frompyfunc nditer ndenumerate piecewise": "work on whole arrays, "
     "with `np.where` or `np.select` for the branches",

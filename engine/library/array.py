@@ -17,7 +17,7 @@ from ..graph.build import astype, broadcast, view
 from ..graph.moves import concatenate
 from ..graph.node import ACTIVE_GRAPH, Node, constant
 from ..graph.overflow import narrowed
-from ..runtime.evaluator import evaluator
+from ..runtime.evaluator import NotKnown, evaluator
 from .buffer import Buffer, Lens, Masked
 from .registry import METHODS
 from .typed import Number, Operand, as_dtype, call_ufunc, promoted
@@ -183,7 +183,11 @@ class Array:
     def shape(self) -> Shape:
         if not (masked := self.masked):
             return self.node.shape
-        length, shape = int(METHODS["sum"](Array(masked.mask))), masked.dense.shape
+        shape = masked.dense.shape
+        try:
+            length = int(METHODS["sum"](Array(masked.mask)))
+        except NotKnown:  # explaining goes on with the most that there could be
+            length, evaluator().assumes_lengths = masked.mask.size, True
         return (*shape[: masked.axis], length, *shape[masked.axis + masked.mask.ndim :])
 
     @property

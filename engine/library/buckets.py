@@ -17,10 +17,10 @@ from ..graph.calls import per_block
 from ..graph.gathers import Merge, Regroup
 from ..graph.moves import concatenate, move, reshape
 from ..graph.node import Node, constant
-from ..graph.ranking import FIRST, record_dtype, records
 from ..kernels.routines import copy_into
 from ..runtime.evaluator import evaluator
 from ..schedule.blocks import Sizes
+from .ranking import FIRST, record_dtype, records
 
 INDEX = np.dtype(np.int64)
 KEY = np.dtype(np.uint16)  # NumPy sorts these in linear time
@@ -35,18 +35,20 @@ def block_sizes() -> Sizes:
 def run_length(count: int, row_bytes: int) -> int:
     room_bytes = min(block_sizes().cap_bytes // 2, evaluator().budget.free_bytes // 48)
     run_bytes = max(room_bytes, math.isqrt(count * row_bytes * PART_BYTES))
-    return max(1, min(count, run_bytes // row_bytes))
+    runs = -(-count // max(1, run_bytes // row_bytes))
+    return -(-count // runs)
 
 
 def first_rows(node: Node, count: int) -> Node:
     return window(node, (range(count), *map(range, node.shape[1:])))
 
 
-def in_runs(node: Node, length: int, filler: np.ndarray | int = 0) -> Node:
-    """With its first axis split into runs, of which the last is filled up."""
-    runs, rest = -(-node.shape[0] // length), node.shape[1:]
-    padding = broadcast(constant(filler, node.dtype), (runs * length - node.shape[0], *rest))
-    return reshape(concatenate([node, padding], 0), (runs, length, *rest))
+def in_runs(node: Node, length: int, filler: np.ndarray | int = 0, axis: int = 0) -> Node:
+    """With the axis split into runs, of which the last is filled up."""
+    before, runs, after = node.shape[:axis], -(-node.shape[axis] // length), node.shape[axis + 1 :]
+    missing = runs * length - node.shape[axis]
+    padding = broadcast(constant(filler, node.dtype), (*before, missing, *after))
+    return reshape(concatenate([node, padding], axis), (*before, runs, length, *after))
 
 
 def _flattened(runs: Node) -> Node:
@@ -71,11 +73,11 @@ def count_keys(keys: np.ndarray, buckets: int) -> np.ndarray:
 
 
 class Partition(NamedTuple):
-    """A stable ordering of `count` rows by bucket. `counts` has a row for each run."""
+    """A stable ordering of rows by bucket. `counts` has a row for each run."""
 
     keys: Node
     counts: Node
-    count: int
+    rows: int
 
     def _ordered(self, rows: Node, undo: bool) -> Node:
         keys = view(self.keys, (0, 1, *[None] * (rows.ndim - 2)))
@@ -83,14 +85,14 @@ class Partition(NamedTuple):
 
     def apply(self, rows: Node) -> Node:
         local = _flattened(staged(self._ordered(in_runs(rows, self.keys.shape[1]), undo=False)))
-        return move(Regroup(*self.counts.shape), [local, self.counts], rows.shape, rows.dtype, [0])
+        return move(Regroup(self.counts.shape), [local, self.counts], rows.shape, rows.dtype, [0])
 
     def undo(self, rows: Node) -> Node:
         padded = _flattened(in_runs(staged(rows), self.keys.shape[1]))
         counts = staged(view(self.counts, (1, 0)))
-        local = move(Regroup(*counts.shape), [padded, counts], padded.shape, rows.dtype, [0])
+        local = move(Regroup(counts.shape), [padded, counts], padded.shape, rows.dtype, [0])
         runs = reshape(local, (*self.keys.shape, *rows.shape[1:]))
-        return first_rows(_flattened(staged(self._ordered(runs, undo=True))), self.count)
+        return first_rows(_flattened(staged(self._ordered(runs, undo=True))), self.rows)
 
 
 def partition(keys: Node, buckets: int, row_bytes: int) -> Partition:
@@ -140,9 +142,9 @@ def _values(ranked: np.ndarray) -> np.ndarray:
 @per_block(copies=3)
 def choose_splitters(samples: np.ndarray, every: int) -> np.ndarray:
     """Each is a value and the number of its sample, which settles ties."""
-    values = _values(samples).reshape(-1)
-    chosen = np.argsort(values, kind="stable")[every - 1 : -1 : every]
-    return records(values[chosen], chosen)[None]
+    values = _values(samples).reshape(len(samples), 1, -1)
+    chosen = np.argsort(values, kind="stable")[..., every - 1 : -1 : every]
+    return records(np.take_along_axis(values, chosen, -1), chosen)
 
 
 @per_block(copies=1)
@@ -150,36 +152,41 @@ def split_runs(
     runs: np.ndarray, starts: np.ndarray, splitters: np.ndarray, stride: int
 ) -> np.ndarray:
     """How many elements of each run fall between one splitter and the next."""
-    length, (values, samples) = runs.shape[1], (splitters[0][name] for name in ("value", "index"))
-    counts = []
-    for run, (start,) in zip(_values(runs), starts):
-        ties_end = (samples + 1) * stride - start
+    counts = np.empty((*runs.shape[:2], splitters.shape[2] + 1), INDEX)
+    for lane, number in np.ndindex(runs.shape[:2]):
+        run, values = _values(runs[lane, number]), splitters[lane, 0]["value"]
+        ties_end = (splitters[lane, 0]["index"] + 1) * stride - starts[0, number]
         edges = np.clip(ties_end, run.searchsorted(values), run.searchsorted(values, "right"))
-        counts.append(np.diff(edges, prepend=0, append=length))
-    return np.stack(counts)
+        counts[lane, number] = np.diff(edges, prepend=0, append=len(run))
+    return counts
 
 
 def long_sort(x: Node, with_indices: bool) -> Node:
-    """A sample sort of a vector. With indices, the result holds records of value and index.
+    """A sample sort of each row of a matrix. With indices, it gives records of value and index.
 
     With a sample from every `stride` elements of each sorted run, a bucket between splitters
     that are `every` samples apart holds at most (every + runs) * stride elements.
     """
-    dtype = record_dtype(x.dtype) if with_indices else x.dtype
-    length = max(2, run_length(x.size, dtype.itemsize))
-    stride = max(1, length // (2 * -(-x.size // length)))
-    length -= length % stride
-    runs = in_runs(x, length, FIRST.start(x.dtype, dtype)[0]["value"])
-    shape, every = runs.shape, max(1, length // stride)
-    starts = constant(np.arange(shape[0])[:, None] * length)
-    runs = staged(
-        rank_runs([runs, starts], (1,), shape, dtype)
-        if with_indices
-        else sort_lanes([runs], (1,), shape, dtype)
+    (lanes, count), dtype = x.shape, record_dtype(x.dtype) if with_indices else x.dtype
+    length = run_length(count, dtype.itemsize)
+    stride = max(1, length // (2 * -(-count // length)))
+    every = -(-length // stride)
+    length = every * stride
+    runs = in_runs(x, length, FIRST.start(x.dtype, dtype)[0]["value"], axis=1)
+    shape = runs.shape
+    starts = constant(np.arange(shape[1])[None, :, None] * length)
+    if with_indices:
+        runs = staged(rank_runs([runs, starts], (2,), shape, dtype))
+    else:
+        runs = staged(sort_lanes([runs], (2,), shape, dtype))
+    samples = window(runs, (*map(range, shape[:2]), range(stride - 1, length, stride)))
+    buckets = shape[1]
+    splitters = choose_splitters(
+        [samples], (1, 2), (lanes, 1, buckets - 1), record_dtype(x.dtype), every
     )
-    samples = window(runs, (range(shape[0]), range(stride - 1, length, stride)))
-    buckets = -(-samples.size // every)
-    splitters = choose_splitters([samples], (0, 1), (1, buckets - 1), record_dtype(x.dtype), every)
-    counts = split_runs([runs, starts, staged(splitters)], (1,), (shape[0], buckets), INDEX, stride)
-    merge = Merge(*counts.shape, (every + shape[0]) * stride)
-    return move(merge, [_flattened(runs), staged(counts)], x.shape, dtype, [0])
+    counts = split_runs(
+        [runs, starts, staged(splitters)], (2,), (*shape[:2], buckets), INDEX, stride
+    )
+    merge = Merge(counts.shape, (every + buckets) * stride)
+    merged = move(merge, [reshape(runs, (runs.size,)), staged(counts)], (runs.size,), dtype, [0])
+    return window(reshape(merged, (lanes, runs.size // lanes)), (range(lanes), range(count)))

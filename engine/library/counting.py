@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ..errors import PlanError, RunError
 from ..graph.build import BOOL
 from ..graph.moves import reshape
 from ..graph.overflow import narrowed
-from .array import Array, as_array
+from .array import Array, as_array, as_operand
 from .buckets import INDEX
 from .creation import linspace
 from .elementwise import choose, convert, ufunc
@@ -24,6 +24,7 @@ from .reductions import all_, max_, min_, std, sum_
 from .scans import diff
 from .shapes import moveaxis
 from .summaries import summarise
+from .typed import promoted
 
 
 def _bin_width(x: Array, rule: str) -> float:
@@ -48,12 +49,19 @@ def _bin_width(x: Array, rule: str) -> float:
     return max(widths[rule], 1) if widths[rule] and x.dtype.kind in "iu" else widths[rule]
 
 
-def _edges(x: Array, bins: Any, span: Any, dtype: np.dtype | None) -> tuple[Array, bool]:
-    """The edges of one axis's bins, and whether they are evenly spaced."""
+class Bins(NamedTuple):
+    """Evenly spaced bins can compute a lower edge as `linspace` did, which fuses with the rest."""
+
+    edges: Array
+    edge_of: Callable[[Array], Array] | None
+
+
+def _edges(x: Array, bins: Any, span: Any, dtype: np.dtype | None) -> Bins:
+    """One axis's bins."""
     if not isinstance(bins, str) and (edges := as_array(bins)).ndim:
         if edges.ndim != 1 or not all_(edges[1:] >= edges[:-1]):
             raise PlanError("the edges of bins must be a rising vector")
-        return Array(edges.node), False
+        return Bins(Array(edges.node), None)
     if not isinstance(bins, str) and operator.index(bins) < 1:
         raise PlanError("the number of bins must be 1 or more")
     ends = span if span is not None else (min_(x), max_(x)) if x.size else (0, 1)
@@ -71,26 +79,31 @@ def _edges(x: Array, bins: Any, span: Any, dtype: np.dtype | None) -> tuple[Arra
     )
     if not all_(edges[1:] > edges[:-1]):
         raise RunError(f"{count} bins are too many for the range [{low}, {high}]")
-    return edges, True
+    working = promoted([as_operand(low), as_operand(high), 1.0])
+    start = convert(low, working)
+    step = (convert(high, working) - start) / count
+    return Bins(edges, lambda at: convert(convert(at, working) * step + start, edges.dtype))
 
 
-def _bin_of(x: Array, edges: Array, even: bool) -> tuple[Array, Array]:
+def _bin_of(
+    x: Array, edges: Array, edge_of: Callable[[Array], Array] | None
+) -> tuple[Array, Array]:
     """Each value's bin, and whether it is in any."""
     last = len(edges) - 2
     inside = (x >= edges[0]) & (x <= edges[-1])
-    if not even:
+    if edge_of is None:
         return ufunc(np.minimum, searchsorted(edges, x, "right") - 1, last), inside
     low, high = (convert(edges[end], np.float64) for end in (0, -1))
     guess = choose(inside, (x - low) * ((last + 1) / (high - low)), 0)
     at = convert(ufunc(np.minimum, guess, last), np.int32 if last < 2**30 else INDEX)
     at.node.bounds = 0, last
     # Rounding may have put a value near an edge in the bin next to its own.
-    return at - (x < edges[at]) + ((x >= edges[1:][at]) & (at < last)), inside
+    return at - (x < edge_of(at)) + ((x >= edge_of(at + 1)) & (at < last)), inside
 
 
 def _histogram(
     samples: Sequence[Array],
-    axes: Sequence[tuple[Array, bool]],
+    axes: Sequence[Bins],
     weights: Any,
     density: bool,
     keep: Any = True,
@@ -100,9 +113,9 @@ def _histogram(
         weights is not None and as_array(weights).shape != samples[0].shape
     ):
         raise PlanError("the samples and weights of a histogram must have one shape")
-    flat, inside = as_array(0), as_array(keep)
-    for x, (edges, even) in zip(samples, axes):
-        at, within = _bin_of(x, edges, even)
+    flat, inside = convert(0, np.int32 if math.prod(shape) < 2**30 else INDEX), as_array(keep)
+    for x, (edges, edge_of) in zip(samples, axes):
+        at, within = _bin_of(x, edges, edge_of)
         flat, inside = flat * (len(edges) - 1) + at, inside & within
     cells = math.prod(shape)
     labels = choose(inside, flat, cells)[None].node

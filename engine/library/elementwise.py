@@ -14,7 +14,7 @@ from ..graph.ops import UFUNCS
 from ..graph.overflow import dtype_bounds
 from .array import Array, apply_ufunc, as_array, as_node, as_operand, lifted
 from .buffer import Lens
-from .registry import METHODS, NAMESPACES, define, fused
+from .registry import METHODS, NAMESPACES, define, fused, metadata
 from .typed import as_dtype, call_ufunc, cast, promoted, select
 
 _REDUCTIONS = {
@@ -310,3 +310,12 @@ def polyval(p: Any, x: Any) -> Array:
 
 for _name in ("pi", "e", "inf", "nan", "euler_gamma", "newaxis"):
     define(f"np.{_name}", getattr(np, _name), "A constant.")
+
+
+@metadata("np.errstate", "np.seterr")
+def errstate(**actions: str) -> None:
+    """Division by zero and invalid values never warn, so there is nothing to set."""
+    if refused := [action for action in actions.values() if action not in ("ignore", "warn")]:
+        raise PlanError(
+            f"`{refused[0]}` on floating-point errors is not supported", hint="use `assert`"
+        )

@@ -195,7 +195,7 @@ def _many_places(mask: Node) -> Node:
     flat = reshape(mask, (mask.size,))
     source = evaluator().source(flat)
     segments = split((range(mask.size),), (MASK_SEGMENT,))
-    before = np.cumsum([0, *[np.count_nonzero(fetch(source, part)) for part in segments]])
+    before = np.cumsum([0, *[int(np.count_nonzero(fetch(source, part))) for part in segments]])
     args = [flat, data(before, "counts", (mask,))]
     return move(Nonzero(mask.size, MASK_SEGMENT), args, (int(before[-1]),), INDEX)
 

@@ -23,7 +23,7 @@ from .creation import arange
 from .elementwise import choose, convert, ufunc
 from .gather import GRAIN_BYTES, axis_indices, files_behind, in_range, take
 from .order import argsort, searchsorted
-from .reductions import all_, max_, sum_
+from .reductions import all_, max_, min_, sum_
 from .registry import NAMESPACES, family
 from .scans import cumsum
 from .selection import flatnonzero
@@ -154,7 +154,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
     integers = x.dtype.kind in "biu"
     cells = minlength
     if integers and x.size and bounds_of(x.node)[1] >= minlength:
-        cells = max(minlength, int(max_(x)) + 1)
+        ends = min_(x), max_(x)  # one pass finds both, and spares the next its checks
+        low, high = map(int, ends)
+        x.node.bounds, cells = (low, high), max(minlength, high + 1)
     grouping = Grouping(_labels(x, cells), cells, 1)
     return (
         grouping.count()

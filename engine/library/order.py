@@ -15,13 +15,14 @@ from ..graph.build import BOOL, apply, astype, reduce, staged, view, window
 from ..graph.calls import per_block
 from ..graph.moves import reshape
 from ..graph.node import ACTIVE_GRAPH, Node
-from ..graph.ranking import FIRST, LAST, in_order, record_dtype
 from ..kernels.routines import search_sorted
-from .array import Array, as_array, as_node, stack
+from ..runtime.evaluator import evaluator
+from .array import Array, as_array, as_node
 from .buckets import INDEX, argsort_lanes, block_sizes, long_sort, sort_lanes
 from .creation import arange, zeros
 from .elementwise import choose, convert, ufunc
 from .gather import as_table, take
+from .ranking import FIRST, LAST, in_order, record_dtype
 from .reductions import all_, one_axis, sum_
 from .registry import family, reduction
 from .shapes import concatenate, ravel
@@ -30,6 +31,7 @@ from .typed import promoted
 sorts = family("Block by block along a short axis; along a long one, a sample sort that can spill.")
 searches = family("Block by block, with the sorted array in memory if it fits.")
 
+MANY_LANES = 16
 MOST_RANKED = 4096  # a longer head or tail of a sort comes from the sort itself
 EFFICIENT_RUN_BYTES = 2048
 FAN = 16  # the elements searched at each level of a sorted array that is not in memory
@@ -60,19 +62,19 @@ def sorted_along(x: Node, axis: int, indices: bool) -> Node:
     """The values, or their indices, in stable order."""
     lanes = whole_lanes(x, axis)
     dtype, length = INDEX if indices else x.dtype, x.shape[axis]
-    if not x.size or length * max(8 * indices, x.dtype.itemsize) <= block_sizes().cap_bytes // 2:
+    lane_bytes, most_bytes = (
+        length * max(8 * indices, x.dtype.itemsize),
+        block_sizes().cap_bytes // 2,
+    )
+    if x.size >= MANY_LANES * length:  # enough to keep the threads busy, however long each is
+        most_bytes = min(16 * most_bytes, max(most_bytes, evaluator().budget.free_bytes // 32))
+    if not x.size or lane_bytes <= most_bytes:
         result = (argsort_lanes if indices else sort_lanes)(
             [lanes], (x.ndim - 1,), lanes.shape, dtype
         )
     else:
-        rows = reshape(lanes, (x.size // length, length))
-        each = [
-            long_sort(view(window(rows, (range(at, at + 1), range(length))), (1,)), indices)
-            for at in range(rows.shape[0])
-        ]
-        result = reshape(
-            stack([_field(one, "index") if indices else one for one in each], 0), lanes.shape
-        )
+        ranked = long_sort(reshape(lanes, (x.size // length, length)), indices)
+        result = reshape(_field(ranked, "index") if indices else ranked, lanes.shape)
     result = from_back(result, axis)
     result.bounds = (0, max(0, length - 1)) if indices else x.bounds
     return result

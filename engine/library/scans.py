@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from ..graph.node import Node, constant
 from ..graph.reducers import MAX, MIN, PROD, REDUCERS, SUM, Reducer
 from ..kernels.routines import running
 from .array import Array, as_array, as_node
-from .buckets import block_sizes
+from .buckets import block_sizes, in_runs
 from .elementwise import as_float, choose, convert, ufunc
 from .reductions import all_, axes_of, checked_total, one_axis, sum_, sum_dtype
 from .registry import NAMESPACES, family, rearranges
@@ -53,10 +54,8 @@ def scan(reducer: Reducer, x: Node, dtype: np.dtype, axis: int) -> Node:
     segment = max(SHORTEST_SEGMENT, most // max(1, across))
     if length <= segment or length * min(across, 512) * 8 <= block_sizes().cap_bytes // 2:
         return accumulate([x], (axis,), x.shape, dtype, reducer.name, axis, dtype.str)
-    count, before, after = -(-length // segment), x.shape[:axis], x.shape[axis + 1 :]
-    start = reducer.start(x.dtype, x.dtype)[0]
-    padding = broadcast(constant(start, x.dtype), (*before, count * segment - length, *after))
-    parts = reshape(join([x, padding], axis), (*before, count, segment, *after))
+    parts = in_runs(x, segment, reducer.start(x.dtype, x.dtype)[0], axis)
+    count, before, after = parts.shape[axis], x.shape[:axis], x.shape[axis + 1 :]
     local = accumulate([parts], (axis + 1,), parts.shape, dtype, reducer.name, axis + 1, dtype.str)
     ends = scan(reducer, staged(_part(local, axis + 1, range(segment - 1, segment))), dtype, axis)
     first = broadcast(constant(reducer.start(dtype, dtype)[0], dtype), (*before, 1, 1, *after))
@@ -74,7 +73,7 @@ def _running(reducer: Reducer, skips_nan: bool) -> Callable[..., Array]:
         target = sum_dtype(x.dtype) if dtype is None else as_dtype(dtype)
         x = x if np.can_cast(x.dtype, target) else convert(x, target)
         return Array(
-            checked_total(reducer, x.node, target, x.shape[axis], lambda *args: scan(*args, axis))
+            checked_total(reducer, x.node, target, x.shape[axis], partial(scan, axis=axis))
         )
 
     return function

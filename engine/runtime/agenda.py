@@ -180,8 +180,9 @@ class Agenda:
         taken = {root.goal.node for root in sweep.roots}
         room_bytes = self.budget.pool_bytes - self.pool.used_bytes - sum(n.nbytes for n in taken)
         for leaf, labels in sweep.leaves:
-            on_disk = leaf.value is not None and not in_memory(leaf.value)
-            if not on_disk or leaf in taken or not sweep.split_axes <= set(labels):
+            if leaf.value is None or in_memory(leaf.value) or leaf in taken:
+                continue
+            if not sweep.split_axes <= set(labels):
                 continue
             taken.add(leaf)
             others = self._passes_over[leaf.digest] + sum(leaf in b.later for b in waiting.values())
@@ -213,6 +214,6 @@ class Agenda:
         if node.op is STAGED or node.nbytes <= self.planner.sizes.target_bytes:
             raise Blocked([node])
         sweep = self.planner.plan(Goal(node), streamed=True)
-        plan, inputs = lower(sweep, self.planner.sizes, self.runner.chooser)
+        plan, inputs = lower(sweep, self.planner.sizes, self.runner.chooser, any_region=True)
         counts = [cached_chunks(plan, at, value, on_grid=False) for at, value in enumerate(inputs)]
         return Computed(plan._replace(task=plan.block, cached_chunks=tuple(counts)), inputs)

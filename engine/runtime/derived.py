@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...formats.base import Region
+from ...formats.base import Region, Shape
 from ..graph.moves import Getter, Move
 from ..graph.node import Node
 from ..kernels.routines import copy_into
@@ -113,26 +113,31 @@ class Computed(Derived):
         self.plan, self.inputs = plan, inputs
         (slot, _), self.shape, self.labels, _ = plan.writes[0]
         self.dtype = plan.slots[slot].dtype
-        self.encoded = any(getattr(value, "encoded", False) for value in inputs)
-        grid = part_shape(self.shape, self.labels, plan.block)
-        self.chunks = self._grain() if self.encoded else None if grid == self._slab(grid) else grid
+        self.chunks = self._grain()
+        self.encoded = self.chunks is not None
 
-    def _slab(self, grid: tuple[int, ...]) -> tuple[int, ...]:
-        first = next((axis for axis, n in enumerate(grid) if n > 1), len(grid))
-        return (*grid[: first + 1], *self.shape[first + 1 :])
-
-    def _grain(self) -> tuple[int, ...]:
-        """The chunks of the largest encoded input, along the result's axes."""
-        plan = self.plan
-        reads = [read for read in plan.reads if getattr(self.inputs[read.input], "encoded", False)]
-        read = max(reads, key=lambda read: math.prod(self.inputs[read.input].shape))
-        slot, window = read.parts[0]
-        chunks = self.inputs[read.input].chunks
-        grains = {
-            g: -(-n // abs(w.step)) for g, n, w in zip(plan.slots[slot].labels, chunks, window)
-        }
-        return tuple(
-            n if g is None else min(n, grains.get(g, n)) for n, g in zip(self.shape, self.labels)
+    def _grain(self) -> Shape | None:
+        """The pieces of the result of which a part costs as much as all, if there are such."""
+        plan, grid = self.plan, part_shape(self.shape, self.labels, self.plan.block)
+        reads = [(self.inputs[read.input], *read.parts[0]) for read in plan.reads]
+        if not reads:
+            return None
+        source, slot, window = max(reads, key=lambda read: math.prod(plan.slots[read[1]].shape))
+        labels = plan.slots[slot].labels
+        if getattr(source, "encoded", False):
+            grains = {g: -(-n // abs(w.step)) for g, n, w in zip(labels, source.chunks, window)}
+            return tuple(
+                min(n, grains.get(g, part)) if g is not None else n
+                for n, g, part in zip(self.shape, self.labels, grid)
+            )
+        # An axis that a barrier needs whole, or along which the largest input is used again.
+        costly = any(
+            n > 1 and (g is None or g not in labels) for n, g in zip(self.shape, self.labels)
+        )
+        return (
+            grid
+            if costly and not (in_memory(source) and math.prod(source.shape) * 8 < math.prod(grid))
+            else None
         )
 
     def uses(self, cached_chunks: int) -> Iterable[tuple[Any, int]]:

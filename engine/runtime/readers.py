@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ...formats.base import Meter, Reader
+import numpy as np
+
+from ...formats.base import Meter, Reader, Shape
 from ..schedule.sweep import in_memory
 
 
@@ -37,6 +39,9 @@ class Readers:
 
 class Derived:
     """A source that is computed from others as it is read."""
+
+    shape: Shape
+    dtype: np.dtype
 
     def uses(self, cached_chunks: int) -> Iterable[tuple[Any, int]]:
         raise NotImplementedError

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import RunError, Span
+from ..graph.calls import op_name
 from ..graph.node import Node
 from ..graph.reducers import REDUCERS
 from ..machine import peak_resident_bytes
@@ -147,7 +148,8 @@ class Runner:
         plan, inputs = fitted.plan, fitted.inputs
         record = self.records.get(plan)
         if record is None:
-            bases = list(sweep.inputs)
+            written = {root.goal.node for root in sweep.roots if in_memory(root.goal.node.value)}
+            bases = [base for base in sweep.inputs if base not in written]
             reads = [
                 self.names[base.digest]
                 for base in _inputs_behind(bases)
@@ -172,7 +174,13 @@ class Runner:
         if name and node.value is not None and sink is None:
             return f"a copy of {name} in memory"
         place = f" (line {node.span.line})" if node.span and not name else ""
-        return f"{name or node.op.name} {node.dtype}{list(node.shape)}{place}"
+        own_name = (
+            type(node.attrs).__name__.lower()
+            if node.op.kind == "move"
+            else op_name(node.op.name, node.attrs)
+        )
+        dtype = "records" if node.dtype.names else node.dtype
+        return f"{name or own_name} {dtype}{list(node.shape)}{place}"
 
 
 class _SpillSink:

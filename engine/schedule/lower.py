@@ -29,12 +29,18 @@ class Chooser(Protocol):
     def wants_kernel(self, compute: Compute, slots: Sequence[Slot]) -> bool: ...
 
 
-def lower(sweep: Sweep, sizes: Sizes, chooser: Chooser) -> tuple[Pass, list[Any]]:
-    """The pass, and its inputs. Its targets are the sweep's roots, by number."""
+def lower(
+    sweep: Sweep, sizes: Sizes, chooser: Chooser, any_region: bool = False
+) -> tuple[Pass, list[Any]]:
+    """The pass, and its inputs. Its targets are the sweep's roots, by number.
+
+    With `any_region`, its blocks may be cut along every axis that can be, not only those planned.
+    """
     extents, block = sweep.extents, sweep.choice.block
     tile_axis, tile_length = _choose_tile(sweep)
     # An axis that nothing cuts is whole, so that both sides of `Z.T @ Z` are one term.
     cut = only(sweep.split_axes | ({tile_axis} if tile_axis is not None else set()))
+    cut = only(range(len(extents))) if any_region else cut
     lowering = _Lowering()
     for target, root in enumerate(sweep.roots):
         lowering.add_root(root._replace(labels=relabel(root.labels, cut)), target)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.reducers import MAX, MIN, NO_INDEX, REDUCERS, Reducer, State
 from ..kernels.routines import call_routine, can_compile
-from .reducers import MAX, MIN, NO_INDEX, REDUCERS, Reducer, State
 
 # Each lane's state is a heap whose root is the element that would leave next. A new element has a
 # later index than all in it. `{after}` asks whether a, at index i, is further from being kept
