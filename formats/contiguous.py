@@ -12,6 +12,7 @@ import numpy as np
 
 from .base import Meter, Region, Shape, Stamp
 from .files import Buffer, OpenFile, as_bytes, check_space, os_errors
+from .runs import RUNS_BYTES, read_scattered
 
 SCRATCH_BYTES = 1 << 20
 # A call from Python costs about as much as reading, or as reading and rewriting, a gap this long.
@@ -24,9 +25,9 @@ class Layout:
     """Where each element of an array lies, relative to the first. `stored` has the file's order."""
 
     def __init__(self, shape: Shape, stored: np.dtype) -> None:
-        self.stored = stored
+        self.shape, self.stored = shape, stored
         self.scratch_bytes = min(math.prod(shape) * stored.itemsize, SCRATCH_BYTES)
-        self.access_bytes = self.scratch_bytes + (16 << 10)  # all that a reader or writer needs
+        self.access_bytes = self.scratch_bytes + RUNS_BYTES  # all that a reader or writer needs
         self.strides = [stored.itemsize * math.prod(shape[a + 1 :]) for a in range(len(shape))]
 
     def runs(
@@ -93,6 +94,10 @@ class ContiguousReader:
     def read(self, region: Region, out: np.ndarray, shift: int = 0) -> None:
         """`out` may have any strides. `shift` moves the array's start in the file."""
         began, stored, base = perf_counter(), self._layout.stored, self._offset + shift
+        if stored.isnative and out.ndim > 1:
+            starts = np.full((1,) * out.ndim, base)
+            if read_scattered(self._file, starts, self._layout.shape, region, out, self._meter):
+                return
         for offset, size_bytes, part, strides in self._layout.runs(region, out, READ_GAP_BYTES):
             if size_bytes == part.nbytes and part.flags.c_contiguous:
                 self._file.read(base + offset, as_bytes(part))

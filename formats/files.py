@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -76,6 +77,13 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
+ReadRuns = Callable[[int, np.ndarray, np.ndarray, np.ndarray], int]
+READ_RUNS: ContextVar[ReadRuns | None] = ContextVar("read_runs", default=None)
+"""A thread may offer a way to make many reads without the GIL. Given a descriptor, offsets, lengths
+and the bytes that they fill one after another, it returns how many runs it read in full.
+"""
+
+
 class OpenFile:
     """A descriptor, closed when collected. `name` is what errors call it."""
 
@@ -102,6 +110,14 @@ class OpenFile:
                 done += count
         except OSError as error:
             raise failure("read", self.name, error) from error
+
+    def read_runs(self, offsets: np.ndarray, lengths: np.ndarray, into: np.ndarray) -> None:
+        at_once = READ_RUNS.get()
+        done = at_once(self.descriptor, offsets, lengths, into) if at_once else 0
+        start = int(lengths[:done].sum())
+        for offset, length in zip(offsets[done:].tolist(), lengths[done:].tolist()):
+            self.read(offset, into[start : start + length])
+            start += length
 
     def write(self, offset: int, data: np.ndarray) -> None:
         done = 0

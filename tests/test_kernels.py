@@ -112,11 +112,8 @@ def test_huge_angles_are_repaired():
 
 
 def both_ways(function, *args):
-    token = routines.COMPILING.set(True)
-    try:
+    with routines.compiling(True):
         compiled = function(*args)
-    finally:
-        routines.COMPILING.reset(token)
     np.testing.assert_array_equal(compiled, function(*args), strict=True)
     return compiled
 

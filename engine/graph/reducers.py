@@ -2,7 +2,7 @@
 
 Kernel text sees the state as s0, s1, ..., an element of each operand as x and y, and its flat
 index over the reduced axes as i. `step` folds one element. `row` folds a whole row in loops that
-vectorise, each written `for row:`. `columns`, if given, folds many rows into a row of states.
+vectorise, each written `for row:`.
 """
 
 from __future__ import annotations
@@ -18,6 +18,14 @@ from .node import Op
 
 State = tuple[np.ndarray, ...]
 NO_INDEX = np.int64(np.iinfo(np.int64).max)
+
+
+class Columns(NamedTuple):
+    """A cheaper step for a run of `rows` elements, of which the first is `first`."""
+
+    before: str
+    step: str
+    after: str
 
 
 class Reducer(NamedTuple):
@@ -37,7 +45,7 @@ class Reducer(NamedTuple):
     into: Callable[..., None] | None = None
     """In place of `fold`: `(state, axes, origin, *operands)` updates the state."""
     ufunc: np.ufunc | None = None
-    columns: str = ""
+    columns: Columns | None = None
 
     @property
     def op(self) -> Op:
@@ -114,7 +122,7 @@ best = where(holes != 0, not_a_number(best), best)
 
 
 def _extreme(name: str, ufunc: np.ufunc, symbol: str) -> Reducer:
-    step = f"s0 = where((x {symbol} s0) | (x != x), x, s0)"
+    step = f"s0 = where(x != x, x, where(x {symbol} s0, x, s0))"
     return Reducer(
         name,
         start=lambda dtype, _: (_limit(dtype, symbol == "<"),),
@@ -219,20 +227,16 @@ if count:
     s0 += count"""
 
 # While the rows go by, s2 and s3 are plain sums about an origin that was moved to the mean.
-_DEVIATIONS_COLUMNS = """for row:
-    origin = where(s0 == 0, float64(first), s1 + s2)
-    rest = where(s0 == 0, 0.0, s2 - (origin - s1))
-    s1, s2, s3 = origin, s0 * rest, s3 + s0 * rest * rest
-for rows:
-    for row:
-        d = x - s1
-        s2 += d
-        s3 += d * d
-for row:
-    s0 += rows
-    mean = s2 / s0
-    squares = s3 - s2 * mean
-    s2, s3 = mean, where(squares < 0, 0.0, squares)"""
+_DEVIATIONS_COLUMNS = Columns(
+    before="""origin = where(s0 == 0, float64(first), s1 + s2)
+rest = where(s0 == 0, 0.0, s2 - (origin - s1))
+s1, s2, s3 = origin, s0 * rest, s3 + s0 * rest * rest""",
+    step="d = x - s1\ns2 += d\ns3 += d * d",
+    after="""s0 += rows
+mean = s2 / s0
+squares = s3 - s2 * mean
+s2, s3 = mean, where(squares < 0, 0.0, squares)""",
+)
 
 SUM = _arithmetic("sum", np.add, "add")
 PROD = _arithmetic("prod", np.multiply, "multiply")

@@ -12,12 +12,12 @@ from ...formats.base import Shape
 from ..graph.ops import BROADCAST
 from ..graph.reducers import REDUCERS
 from ..schedule.passes import Compute, Kernel, Operand, Pass, Slot, Stage, part_shape
-from .source import Loops, pointers, write_source
+from .source import ROWS_AT_A_TIME, Loops, pointers, write_source
 
 LONGEST_LITERAL_ROW = 128  # a row up to this long is compiled in, which removes its loop's ends
 LONGEST_LITERAL_STRIDE = 4
 NARROW_COLUMNS = 4
-FEWEST_ROWS_AT_ONCE = 4
+LONGEST_ROW_IN_REGISTERS = 32
 
 
 class Word(NamedTuple):
@@ -142,10 +142,12 @@ class Binding:
             nest[-2:] = nest[-1], nest[-2]  # a few columns fold faster one after another
 
         shape = _literals(nest)
-        if folds and REDUCERS[first.name].columns and len(nest) > 1:
+        if folds and not keyed and len(nest) > 1:
             rows, row = nest[-2:]
-            down = row.strides[state] and not rows.strides[state]
-            shape = shape._replace(columns=bool(down) and rows.length >= FEWEST_ROWS_AT_ONCE)
+            down = row.strides[state] and not rows.strides[state] and rows.length >= ROWS_AT_A_TIME
+            in_registers = (shape.lengths[-1] or math.inf) <= LONGEST_ROW_IN_REGISTERS
+            pays = REDUCERS[first.name].columns or not in_registers
+            shape = shape._replace(columns=bool(down and pays))
         words = [
             Word(loop.length, on_last_tile=loop.last_length - loop.length)
             for loop, literal in zip(nest, shape.lengths)

@@ -18,7 +18,7 @@ from ..graph import ops
 from ..machine import cache_folder
 
 CHECKSUM_BYTES = 16
-C_LIBRARY = {"sin", "cos", "tan"}  # LLVM may add calls of its own, such as memcpy and fma
+C_LIBRARY = {"sin", "cos", "tan", "pread"}  # LLVM may add calls of its own, such as memcpy and fma
 
 DRIVER = """
 define void @SYMBOL(ptr %table, i64 %words, i64 %tiles) {

@@ -137,6 +137,7 @@ NAMES: dict[str, Any] = {
     "not_a_number": _unary(_not_a_number),
     "philox0": _philox(0),
     "philox1": _philox(1),
+    "pread": types.ExternalFunction("pread", types.int64(types.int32, *[types.int64] * 3)),
     "where": _where,
     "inf": math.inf,
     "pi": math.pi,

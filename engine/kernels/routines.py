@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
+from ...formats.files import READ_RUNS
 from ..graph.ops import has_kernels
 from ..graph.reducers import Reducer
 from .loader import loader
 
-COMPILING = ContextVar("compiling", default=False)
-"""Whether the pass that this thread works on may use compiled code."""
+_COMPILING = ContextVar("compiling", default=False)
 
 LEAST_ELEMENTS = 4096  # for fewer, the call costs more than it saves
 STRIP = 128
@@ -21,7 +23,7 @@ WIDE_ROW_ELEMENTS = 256  # from here on, adding row to row beats NumPy's strided
 
 
 def can_compile(x: np.ndarray) -> bool:
-    return COMPILING.get() and has_kernels(x.dtype) and x.dtype.kind != "b"
+    return _COMPILING.get() and has_kernels(x.dtype) and x.dtype.kind != "b"
 
 
 def call_routine(source: str, *args: np.ndarray | int) -> None:
@@ -151,3 +153,33 @@ def search_sorted(table: np.ndarray, values: np.ndarray, side: Any) -> np.ndarra
         result,
     )
     return result
+
+
+_READ_RUNS = """def kernel(
+    descriptor: int64, count: int64, offsets: int64[:], lengths: int64[:], at: int64, done: int64[:]
+):
+    for run in range(count):
+        if pread(int32(descriptor), at, lengths[run], offsets[run]) != lengths[run]:
+            break
+        at += lengths[run]
+        done[0] = run + 1
+"""
+
+
+def read_runs(descriptor: int, offsets: np.ndarray, lengths: np.ndarray, into: np.ndarray) -> int:
+    """Two threads that take the GIL back after each short read run ten times as slowly."""
+    assert lengths.sum() == into.size
+    done = np.zeros(1, np.int64)
+    call_routine(_READ_RUNS, descriptor, len(offsets), offsets, lengths, into, done)
+    return int(done[0])
+
+
+@contextmanager
+def compiling(allowed: bool) -> Iterator[None]:
+    """Say whether this thread may use compiled routines."""
+    tokens = _COMPILING.set(allowed), READ_RUNS.set(read_runs if allowed else None)
+    try:
+        yield
+    finally:
+        _COMPILING.reset(tokens[0])
+        READ_RUNS.reset(tokens[1])

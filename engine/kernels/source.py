@@ -18,6 +18,7 @@ from ..graph.reducers import DOT, REDUCERS
 from ..schedule.passes import Compute, Operand, Slot, Stage
 
 NARROW_PRODUCT = 32
+ROWS_AT_A_TIME = 4
 SHORTEST_VECTOR_ROW = 12  # shorter rows are unrolled, and vectorised across rows instead
 
 
@@ -90,7 +91,9 @@ def write_source(stage: Stage, slots: Sequence[Slot], loops: Loops) -> str:
         for depth, (counter, n) in enumerate(zip(counters, loops.lengths))
     ]
     if loops.columns:
-        body, heads = _columns(stage[0], cells, heads[-2:], f"n{len(heads) - 2}"), heads[:-1]
+        index = f"i0 + {offsets[-1]}"
+        body = _columns(stage[0], slots, cells, heads[-1], index, depth=len(heads) - 2)
+        heads = heads[:-1]
     elif stage[0].kind == "reduce":
         body = _fold(stage[0], slots, cells, heads[-1], f"i0 + {offsets[-1]}", loops)
     else:
@@ -165,6 +168,19 @@ def _literal(value: np.ndarray) -> str:
     return repr(value.item()) if value.dtype.kind == "b" else f"{value.dtype}({value.item()!r})"
 
 
+def _step_lines(
+    compute: Compute, slots: Sequence[Slot], cells: dict[Operand, str], index: str
+) -> tuple[list[str], list[str], list[str]]:
+    """Those that load the state, load and fold one element, and store the state."""
+    reducer, results = REDUCERS[compute.name], list(enumerate(compute.results))
+    loads = [f"{name} = {_load(x, slots, cells)}" for name, x in zip("xy", compute.operands)]
+    return (
+        [f"s{part} = {_load(result, slots, cells)}" for part, result in results],
+        [*loads, *[f"i = {index}"] * reducer.indexed, *reducer.step.splitlines()],
+        [f"{cells[result]} = s{part}" for part, result in results],
+    )
+
+
 def _fold(
     compute: Compute,
     slots: Sequence[Slot],
@@ -174,14 +190,8 @@ def _fold(
     loops: Loops,
 ) -> list[str]:
     reducer = REDUCERS[compute.name]
-    loads = [
-        f"{name} = {_load(operand, slots, cells)}" for name, operand in zip("xy", compute.operands)
-    ]
-    step = [*[f"i = {index}"] * reducer.indexed, *reducer.step.splitlines()]
-    take = [
-        f"s{part} = {_load(result, slots, cells)}" for part, result in enumerate(compute.results)
-    ]
-    give = [f"{cells[result]} = s{part}" for part, result in enumerate(compute.results)]
+    take, step, give = _step_lines(compute, slots, cells, index)
+    loads, step = step[: len(compute.operands)], step[len(compute.operands) :]
     if reducer.keyed or loops.strides[len(cells) - 1][-1] != 0:  # the state changes along the row
         return [head, *_indent([*loads, *take, *step, *give])]
     if (loops.lengths[-1] or SHORTEST_VECTOR_ROW) < SHORTEST_VECTOR_ROW:
@@ -196,11 +206,41 @@ def _fold(
     return [*take, *row, *give]
 
 
-def _columns(compute: Compute, cells: dict[Operand, str], heads: list[str], rows: str) -> list[str]:
-    x = cells[compute.operands[0]]
-    names = {f"s{part}": cells[result] for part, result in enumerate(compute.results)}
-    names |= {"x": x, "first": re.sub(rf"\bk{rows[1:]}\b", "0", x), "rows": rows}
-    text = (
-        REDUCERS[compute.name].columns.replace("for rows:", heads[0]).replace("for row:", heads[1])
-    )
-    return re.sub(r"\b(s\d|x|first|rows)\b", lambda found: names[found[0]], text).splitlines()
+def _columns(
+    compute: Compute,
+    slots: Sequence[Slot],
+    cells: dict[Operand, str],
+    head: str,
+    index: str,
+    depth: int,
+) -> list[str]:
+    """Many rows fold into one row of states. Taking a few at a time spares loads and stores."""
+    reducer, counter, rows = REDUCERS[compute.name], f"k{depth}", f"n{depth}"
+    take, step, give = _step_lines(compute, slots, cells, index)
+    first = re.sub(rf"\b{counter}\b", "0", cells[compute.operands[0]])
+
+    def once(text: str) -> list[str]:
+        lines = text.replace("first", first).replace("rows", rows).splitlines()
+        return [head, *_indent([*take, *lines, *give])] if lines else []
+
+    if reducer.columns:
+        step = [*step[: len(compute.operands)], *reducer.columns.step.splitlines()]
+        used = [name in reducer.columns.step for name in (line[:2] for line in take)]
+        few_take, few_give = (
+            [line for line, on in zip(lines, used) if on] for lines in (take, give)
+        )
+    else:
+        few_take, few_give = take, give
+    together = [
+        f"for r in range({ROWS_AT_A_TIME}):",
+        f"    {counter} = q * {ROWS_AT_A_TIME} + r",
+        *_indent(step),
+    ]
+    return [
+        *once(reducer.columns.before if reducer.columns else ""),
+        f"for q in range({rows} >> {ROWS_AT_A_TIME.bit_length() - 1}):",
+        *_indent([head, *_indent([*few_take, *together, *few_give])]),
+        f"for {counter} in range({rows} & -{ROWS_AT_A_TIME}, {rows}):",
+        *_indent([head, *_indent([*few_take, *step, *few_give])]),
+        *once(reducer.columns.after if reducer.columns else ""),
+    ]

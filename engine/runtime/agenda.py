@@ -31,9 +31,15 @@ class Agenda:
         self.planner = Planner(self.budget.sizes(), self._can_keep, self._open_leaf)
         self._waits: WeakKeyDictionary[Node, list[ref[Node]]] = WeakKeyDictionary()
         self._passes_over: Counter[bytes] = Counter()
+        self._more_to_come = True
 
-    def reach(self, goals: Sequence[Goal], share: bool) -> None:
-        """With `share`, the live reductions that can join these passes do."""
+    def reach(self, goals: Sequence[Goal], more_to_come: bool) -> None:
+        """With `more_to_come`, live reductions join these passes, and an input that
+        was read before is likely to be read again.
+        """
+        self._more_to_come = more_to_come
+        if not more_to_come:
+            self._passes_over.clear()
         written: set[Goal] = set()
         waiting: Waiting = {}
 
@@ -41,12 +47,10 @@ class Agenda:
             return goal not in written if goal.sink else goal.node.value is None
 
         while goals := list(filter(is_open, goals)):
-            for group in self._next_groups(goals, waiting, share):
+            for group in self._next_groups(goals, waiting):
                 written.update(self._run(group, waiting))
 
-    def _next_groups(
-        self, goals: Sequence[Goal], waiting: Waiting, share: bool
-    ) -> Iterator[list[Sweep]]:
+    def _next_groups(self, goals: Sequence[Goal], waiting: Waiting) -> Iterator[list[Sweep]]:
         """The ready sweeps, in groups that may share a pass. While anything waits, a goal that
         nothing waits for is put off: it may yet share a later pass.
         """
@@ -55,7 +59,7 @@ class Agenda:
         due = {s.roots[0].goal for s in ready}
         due = due - asked or due
         ready.sort(key=lambda sweep: sweep.roots[0].goal not in due)
-        ready += self._live_reductions(ready, waiting) if ready and share else []
+        ready += self._live_reductions(ready, waiting) if ready and self._more_to_come else []
         groups = [group for group in clusters(ready) if group[0].roots[0].goal in due]
         later = [[sweep.roots[0].goal for sweep in group] for group in groups[1:]]
         del ready, groups[1:]  # a sweep pins its inputs, and is stale once another pass has run
@@ -186,7 +190,7 @@ class Agenda:
                 continue
             taken.add(leaf)
             others = self._passes_over[leaf.digest] + sum(leaf in b.later for b in waiting.values())
-            self._passes_over[leaf.digest] += 1
+            self._passes_over[leaf.digest] += self._more_to_come
             fits = leaf.nbytes <= room_bytes and leaf not in self.pool.evicted
             if fits and others >= READS_WORTH_A_COPY[leaf.value.encoded]:
                 room_bytes -= leaf.nbytes

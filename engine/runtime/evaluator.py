@@ -141,10 +141,10 @@ class Evaluator:
 
     def force(self, nodes: Iterable[Node]) -> None:
         """Compute the nodes, and with them the live reductions that can share their passes."""
-        self.agenda.reach([Goal(node) for node in nodes], share=True)
+        self.agenda.reach([Goal(node) for node in nodes], more_to_come=True)
 
     def reach(self, goals: Sequence[Goal]) -> None:
-        self.agenda.reach(goals, share=False)
+        self.agenda.reach(goals, more_to_come=False)
 
     def _in_kernel(self, node: Node) -> np.ndarray | None:
         """Even a small value takes the kernel that large ones do, so that it gets the same bits."""

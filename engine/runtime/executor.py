@@ -11,7 +11,7 @@ import numpy as np
 
 from ...formats.base import Region, Writer
 from ..graph.reducers import State
-from ..kernels.routines import COMPILING
+from ..kernels.routines import compiling
 from ..schedule.passes import Fold, Pass, part_region
 from .readers import Readers
 from .worker import Timer, Worker
@@ -115,13 +115,12 @@ class _Sweep:
 
     def work(self, worker: Worker, timer: Timer) -> None:
         number: int | None = -1
-        compiling = COMPILING.set(self.plan.compiled)
         try:
             writers: dict[int, Writer] = {
                 w.target: self.targets[w.target].writer(timer) for w in self.plan.writes
             }
             worker.open(self.inputs, Readers(timer, zip(self.inputs, self.plan.cached_chunks)))
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), compiling(self.plan.compiled):
                 while (number := self._next_task()) is not None:
                     started = time.perf_counter()
                     task = self.plan.task_region(number)
@@ -138,7 +137,6 @@ class _Sweep:
             self.stop()
         finally:
             worker.close()
-            COMPILING.reset(compiling)
 
     def _hand_in(self, number: int, states: list[State]) -> None:
         """Whoever finds the next partial result waiting merges it, while the others work on."""

@@ -15,6 +15,7 @@ from .passes import part_shape
 
 BLOCK_COST = 300_000  # the interpreter's share of a block
 CALL_COST = 60_000  # a system call, with the GIL given up and won back
+WRITE_CALL_COST = 2_000_000  # scattered writes also slow the disk, which is the limit
 GAP_BYTES = 16_384  # that a reader goes through rather than making another call
 DECODE_COST = 8  # for each byte that a codec gives
 KEEP_COST = 8  # for each byte that goes to fresh memory or a scratch file, and is read back
@@ -29,7 +30,7 @@ LONGEST_TASK = 16  # in blocks
 class Footprint(NamedTuple):
     """An array that a pass touches. `stored` and `steps` describe what it is a window on."""
 
-    kind: Literal["file", "memory", "output", "value", "state"]
+    kind: Literal["file", "memory", "output", "value", "state", "product"]
     shape: Shape
     labels: Axes
     itemsize: int
@@ -86,22 +87,21 @@ def _runs_cost(part: Shape, steps: Shape, stored: Shape, itemsize: int, call_cos
 
 def part_cost(footprint: Footprint, part: Shape) -> float:
     kind, _, _, itemsize, stored, steps, chunks, encoded, *_ = footprint
-    if kind == "value":
+    if kind in ("value", "product"):
         return 0
     if kind == "state":
         return math.prod(part) * itemsize * MEMORY_COST * (not footprint.sparse)
     if kind == "memory":
         return MEMORY_COST * _runs_cost(part, steps, stored, itemsize, 1024)
     if chunks is None:
-        return _runs_cost(part, steps, stored, itemsize, CALL_COST)
+        call_cost = WRITE_CALL_COST if kind == "output" else CALL_COST
+        return _runs_cost(part, steps, stored, itemsize, call_cost)
     if encoded:
         each = math.prod(chunks) * itemsize * DECODE_COST + CALL_COST
     else:
         piece = tuple(min(n, -(-chunk // step)) for n, chunk, step in zip(part, chunks, steps))
         batched = math.prod(chunks) * itemsize < CALL_COST
-        each = _runs_cost(
-            piece, steps, chunks, itemsize, CALL_COST // 8 if batched else 3 * CALL_COST
-        )
+        each = _runs_cost(piece, steps, chunks, itemsize, CALL_COST // 8 if batched else CALL_COST)
     return touched_chunks(footprint, part) * each
 
 
@@ -148,6 +148,8 @@ def _next_length(length: int, extent: int, grain: int, unit: int) -> int:
 @lru_cache(maxsize=512)
 def choose_block(extents: Shape, footprints: tuple[Footprint, ...], sizes: Sizes) -> Choice:
     """Start from the least block, and keep doubling the axis that saves the most."""
+    if any(footprint.kind == "product" for footprint in footprints):  # BLAS repacks for each block
+        sizes = sizes._replace(target_bytes=max(sizes.target_bytes, sizes.stretch_bytes // 2))
     whole = _measure(extents, footprints, extents)
     most_cost = COSTLIEST_BLOCK * sizes.target_bytes + BLOCK_COST
     if whole.size_bytes <= sizes.target_bytes and whole.cost <= most_cost:
@@ -166,7 +168,7 @@ def choose_block(extents: Shape, footprints: tuple[Footprint, ...], sizes: Sizes
                 longer = _next_length(length, extents[axis], grains[axis], units[axis])
                 block = (*best.block[:axis], longer, *best.block[axis + 1 :])
                 choice = _measure(extents, footprints, block)
-                saving = (1 - choice.cost / best.cost) / math.log2(longer / length)
+                saving = 1 - (choice.cost / best.cost) ** (1 / math.log2(longer / length))
                 cheap = choice.cost * math.prod(block) / math.prod(extents) <= most_cost
                 if (cheap and choice.size_bytes <= target_bytes) or (
                     saving >= WORTH_STRETCHING and choice.size_bytes <= stretch_bytes
@@ -204,6 +206,7 @@ def choose_task(
         return state_bytes(task) * count(task)
 
     most_state_bytes = max(sizes.stretch_bytes, state_bytes(task))
+    haste = 1 if any(f.kind == "file" for f in footprints) else 2  # blocks in memory go quickly
     overlapping_elements = 4 * math.prod(task) * any(f.overlaps for f in encoded)
     most_elements = max(
         LONGEST_TASK * math.prod(block), 8 * state_bytes(task), overlapping_elements
@@ -218,7 +221,9 @@ def choose_task(
         longer = min(options, key=traffic, default=None)
         # Parallelism gives way only where partial results or shared chunks cost much.
         heavy = max(8 * state_bytes(task), overlapping_elements) > math.prod(task)
-        if longer is None or count(longer) < (TASKS_WANTED // 8 if heavy else TASKS_WANTED):
+        if longer is None or count(longer) < (
+            TASKS_WANTED // 8 if heavy else TASKS_WANTED // haste
+        ):
             break
         task = longer
     return tuple(task)

@@ -68,8 +68,17 @@ def lower(
         compiled=chooser.compiles,
     )
     plan = place_slots(plan)
+    if not any_region and _needs_only_tiles(plan):
+        plan = plan._replace(block=plan.task)  # one call for a task, with the same tiles
     counts = tuple(cached_chunks(plan, number, value) for number, value in enumerate(inputs))
     return plan._replace(cached_chunks=counts, temporary_bytes=temporary_bytes(plan)), inputs
+
+
+def _needs_only_tiles(plan: Pass) -> bool:
+    buffered = any(slot.place == "block" for slot in plan.slots)
+    reads = any(read.offset_bytes is not None for read in plan.reads)
+    grown = {axis for axis, n in enumerate(plan.task) if n != plan.block[axis]}
+    return not (buffered or reads or plan.writes or plan.numpy_steps) and grown <= {plan.tile_axis}
 
 
 def _choose_tile(sweep: Sweep) -> tuple[int | None, int]:

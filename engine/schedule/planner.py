@@ -37,6 +37,7 @@ from .sweep import (
 )
 
 Terms = dict[Term, Footprint]
+WIDE_PRODUCT = 256
 MOST_DECODINGS = 2.5  # of each chunk in a pass, before a plain copy is the cheaper way
 
 
@@ -174,7 +175,7 @@ class Planner:
             if term in terms:
                 continue
             node, labels = term
-            terms[term] = Footprint("value", node.shape, labels, 1)
+            terms[term] = Footprint("product" if _is_wide(node) else "value", node.shape, labels, 1)
             if leaf := leaf_of(node):
                 # Names tell large arrays apart. Small ones change in loops, which defeats caches.
                 name = 0 if self._is_small(leaf[0]) else hash(place_of(node))
@@ -264,6 +265,13 @@ def _discount_tables(tables: list[Term], terms: Terms) -> None:
         chain = [term, *arg_terms(*term)] if term[0].op is VIEW else [term]
         if terms[chain[-1]].kind == "memory":
             terms.update(dict.fromkeys(chain, Footprint("value", (), (), 1)))
+
+
+def _is_wide(node: Node) -> bool:
+    """Whether it is a matrix product that uses each element of both operands many times."""
+    if node.op.name != DOT.name:
+        return False
+    return math.prod(loop_shape(node)) >= WIDE_PRODUCT * max(arg.size for arg in node.args)
 
 
 def _computes(node: Node) -> bool:

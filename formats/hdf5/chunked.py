@@ -20,6 +20,7 @@ from ..grid import (
     grid_reader_bytes,
     grid_shape,
 )
+from ..runs import read_scattered
 from ..stamps import check_stamp
 from .access import Found, hdf5_errors, open_file
 from .filters import SHUFFLE, Corrupt, Decoder, Filter, can_decode, decoder_bytes, unshuffle_rows
@@ -114,10 +115,16 @@ class PlainChunkReader:
     def __init__(self, source: ChunkedSource, meter: Meter) -> None:
         self._source = source
         layout = Layout(source.chunks, source.stored)
-        self._reader = ContiguousReader(source.file(), 0, layout, meter)
+        self._file, self._meter = source.file(), meter
+        self._reader = ContiguousReader(self._file, 0, layout, meter)
+        self._all_plain = source.stored.isnative and bool(source.index().sizes.all())
 
     def read(self, region: Region, out: np.ndarray) -> None:
         source, index = self._source, self._source.index()
+        if self._all_plain and read_scattered(
+            self._file, index.offsets, source.chunks, region, out, self._meter
+        ):
+            return
         for cuts in batches(region, source.chunks):
             box, picks, places = zip(*cuts)
             chunk = tuple(numbers[0] for numbers in box)
