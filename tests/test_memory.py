@@ -24,6 +24,7 @@ PROGRAMS = {
     "mask": "r = X[X > 0]",
     "many groups": "r = np.bincount((np.arange(X.size) * 7919) % 9_000_000, X.ravel())",
     "windows and scans": "r = np.cumsum(mm.rolling(Z, 9, 'max'), 0, float)[::100]",
+    "rows in a loop": "r = X * 0\nfor i in range(0, 4000, 40):\n  r[i:i + 40] = X[i:i + 40] + i",
     "product": "r = (X[:, :40] @ X[:, 40:80].T)[:, ::2]",
     "least squares": "A = X.reshape(-1, 8)\nr = np.linalg.lstsq(A[:, 1:], A[:, 0])[0]",
 }

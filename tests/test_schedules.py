@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from matmill.engine.api import explain
-from oracle import check, stored
+from oracle import check, passes, stored
 from ruamel.yaml import YAML
 
 CASES = YAML(typ="safe").load(Path(__file__).parent / "cases" / "schedules.yaml")
@@ -59,9 +59,23 @@ def test_a_long_loop_over_a_large_array_stays_shallow():
     check(program, {"x": INPUTS["v"][:3000]}, ["r"], mode="numpy", block_bytes=8192)
 
 
-def test_filling_a_large_array_row_by_row():
-    program = "r = np.zeros((300, 24))\nfor i in range(300):\n    r[i] = x[i] * i"
-    check(program, {"x": INPUTS["X"][:300]}, ["r"], mode="numpy", block_bytes=8192)
+def test_a_large_array_is_filled_row_by_row_in_place():
+    program = "r = np.zeros((300, 24))\nfor i in range(300):\n    r[i] = x[i] * i + r[i - 1]"
+    result = check(program, {"x": INPUTS["X"][:300]}, ["r"], mode="numpy", block_bytes=8192)
+    assert passes(result) < 20
+
+
+@pytest.mark.parametrize("keep", ["r.copy()", "r + 1", "r[:200].T * 2", "r.sum(0)", "r[40]", "x"])
+def test_changing_an_array_in_place_leaves_earlier_values_alone(keep):
+    program = f"""r = x.copy()
+for i in range(60):
+    r[i] += 1
+    if i == 30:
+        kept = {keep}
+"""
+    given = INPUTS["X"][:300].copy()
+    check(program, {"x": given}, ["r", "kept"], mode="numpy", block_bytes=8192)
+    np.testing.assert_array_equal(given, INPUTS["X"][:300])
 
 
 def test_a_stencil_applied_many_times():

@@ -118,18 +118,20 @@ def window(node: Node, region: Region) -> Node:
     """node[region], with steps of either sign. It moves towards the data, so that what is not
     wanted is neither read nor computed.
     """
-    done: dict[tuple[Node, Region], Node] = {}
-
-    def push(node: Node, region: Region) -> Node:
-        if all(part == range(length) for part, length in zip(region, node.shape)):
-            return node
-        if (node, region) not in done:
-            result = done[node, region] = _window_of(node, region, push)
-            result.bounds = result.bounds or node.bounds
-        return done[node, region]
-
     shape = tuple(map(len, region))
-    return constant(np.empty(shape, node.dtype)) if 0 in shape else push(node, region)
+    return constant(np.empty(shape, node.dtype)) if 0 in shape else _push(node, region, {})
+
+
+Pushed = dict[tuple[Node, Region], Node]
+
+
+def _push(node: Node, region: Region, done: Pushed) -> Node:
+    if all(part == range(length) for part, length in zip(region, node.shape)):
+        return node
+    if (node, region) not in done:
+        result = done[node, region] = _window_of(node, region, done)
+        result.bounds = result.bounds or node.bounds
+    return done[node, region]
 
 
 def _slice(node: Node, region: Region) -> Node:
@@ -142,28 +144,25 @@ def _slice(node: Node, region: Region) -> Node:
     return make(SLICE, (node,), region, tuple(map(len, region)), node.dtype)
 
 
-def _window_of(node: Node, region: Region, push: Callable[[Node, Region], Node]) -> Node:
+def _window_of(node: Node, region: Region, done: Pushed) -> Node:
     if node.op is SLICE:
-        return push(node.args[0], tuple(map(compose, node.attrs, region)))
+        return _push(node.args[0], tuple(map(compose, node.attrs, region)), done)
     if node.op.kind in LEAF_KINDS or node.gathers:  # one pass then serves every window on it
         return _slice(node, region)
     whole = whole_axes(node)
     inner = tuple(range(node.shape[a]) if a in whole else part for a, part in enumerate(region))
-    args = tuple(
-        push(
-            arg,
-            tuple(
-                range(n) if a is None or a in whole else inner[a] for a, n in zip(axes, arg.shape)
-            ),
-        )
-        for arg, axes in zip(node.args, links(node, loop_shape(node)))
-    )
+    args = []
+    for arg, axes in zip(node.args, links(node, loop_shape(node))):
+        needed = [
+            range(n) if a is None or a in whole else inner[a] for a, n in zip(axes, arg.shape)
+        ]
+        args.append(_push(arg, tuple(needed), done))
     graph = ACTIVE_GRAPH.get()
     span, graph.span = graph.span, node.span  # the work still belongs to the line that wrote it
     if node.op is VIEW:
         result = view(args[0], node.attrs)
     else:
-        result = make(node.op, args, node.attrs, tuple(map(len, inner)), node.dtype)
+        result = make(node.op, tuple(args), node.attrs, tuple(map(len, inner)), node.dtype)
     graph.span = span
     return _slice(result, tuple(r if a in whole else range(len(r)) for a, r in enumerate(region)))
 

@@ -133,6 +133,11 @@ class Array:
             return
         if self.scalar:
             raise PlanError("a NumPy scalar cannot be changed in place")
+        node, self._seen = self._put_back(node), None  # so that the old values can be reused
+        self.buffer.write(node)
+
+    def _put_back(self, node: Node) -> Node:
+        """The buffer's node, with a new value for this view of it."""
         layers = [self.buffer.node]
         for lens in self.lenses[:-1]:
             layers.append(lens.get(layers[-1]))
@@ -142,7 +147,7 @@ class Array:
                     "this view cannot be changed in place", hint="call `.copy()` on it first"
                 )
             node = lens.put(layer, node)
-        self.buffer.write(node)
+        return node
 
     def receive(self, result: Any, what: str, casting: Any = "same_kind") -> Array:
         """Store the result of an op, as `out=` and `+=` do."""

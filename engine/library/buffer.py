@@ -81,9 +81,8 @@ class Buffer:
         graph = ACTIVE_GRAPH.get()
         if graph.step is not None:
             graph.step.use(self.writer)
-        self._node, self.masked = (
-            (None, node) if isinstance(node, Masked) else (evaluator().settle(node), None)
-        )
+        self._node, self.masked = (None, node) if isinstance(node, Masked) else (node, None)
+        self._node = self._node and evaluator().settle(self._node)
         self.writer = graph.step
         for twin in self.twins or ():
             twin.stale = twin is not self

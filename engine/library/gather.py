@@ -86,7 +86,7 @@ def as_table(node: Node) -> Node | None:
         return staged(node)
     if (
         node.nbytes > (run.budget.pool_bytes - run.pool.used_bytes) // 2
-        or node.nbytes > 64 * block_sizes().cap_bytes
+        or node.nbytes > 256 * block_sizes().cap_bytes
     ):
         return None
     with contextlib.suppress(NotKnown):
@@ -159,6 +159,8 @@ def take(x: Node, indices: Node, axis: int, rising: bool = False) -> Node:
     one_block = math.prod(shape) * x.dtype.itemsize <= block_sizes().target_bytes // 2
     if rising or one_block or grain * flat.size <= 2 * length or _rises(flat):
         return reshape(nearby(flat), shape)
+    if 8 * flat.size > length and (table := as_table(x)):
+        return reshape(_from_table(table, flat, axis), shape)
     row_elements = x.size // length
     width = max(-(-max(1, piece // row_elements) // grain) * grain, -(-length // MOST_BUCKETS))
     buckets = partition(

@@ -54,6 +54,14 @@ def whole_lanes(x: Node, axis: int) -> Node:
     return staged(lanes) if thin and across > x.dtype.itemsize else lanes
 
 
+def lanes_fit(x: Node, axis: int, itemsize: int) -> bool:
+    """Whether blocks should hold the axis whole."""
+    most_bytes = block_sizes().cap_bytes // 2
+    if x.size >= MANY_LANES * x.shape[axis]:  # enough to keep the threads busy, however long
+        most_bytes = min(16 * most_bytes, max(most_bytes, evaluator().budget.free_bytes // 32))
+    return x.shape[axis] * itemsize <= most_bytes
+
+
 def _field(ranked: Node, name: str) -> Node:
     return apply(name, ranked, dtype=ranked.dtype[name])
 
@@ -62,13 +70,7 @@ def sorted_along(x: Node, axis: int, indices: bool) -> Node:
     """The values, or their indices, in stable order."""
     lanes = whole_lanes(x, axis)
     dtype, length = INDEX if indices else x.dtype, x.shape[axis]
-    lane_bytes, most_bytes = (
-        length * max(8 * indices, x.dtype.itemsize),
-        block_sizes().cap_bytes // 2,
-    )
-    if x.size >= MANY_LANES * length:  # enough to keep the threads busy, however long each is
-        most_bytes = min(16 * most_bytes, max(most_bytes, evaluator().budget.free_bytes // 32))
-    if not x.size or lane_bytes <= most_bytes:
+    if not x.size or lanes_fit(x, axis, max(8 * indices, x.dtype.itemsize)):
         result = (argsort_lanes if indices else sort_lanes)(
             [lanes], (x.ndim - 1,), lanes.shape, dtype
         )

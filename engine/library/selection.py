@@ -14,13 +14,13 @@ from ..graph.calls import per_block
 from ..graph.moves import reshape
 from ..graph.node import ACTIVE_GRAPH, Node
 from .array import Array, aligned, as_array, as_node, broadcasts_to
-from .buckets import INDEX, block_sizes
+from .buckets import INDEX
 from .buffer import Masked
 from .creation import arange, full
 from .elementwise import choose, convert, ufunc
 from .gather import axis_indices, files_behind, in_range, positions_along, put, take, true_places
 from .indexing import axes_used, basic_lens, fitted
-from .order import argsort
+from .order import argsort, lanes_fit
 from .reductions import one_axis
 from .registry import METHODS, along_axis, family
 from .shapes import as_shape, is_fortran, moveaxis, ravel, stack_arrays
@@ -193,7 +193,7 @@ def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Array:
         return Array(values)
     shape = common_shape([picks.shape, tuple(1 if a == axis else n for a, n in enumerate(x.shape))])
     picks = axis_indices(picks, axis, x.shape[axis])
-    if x.ndim == 1 or x.shape[axis] * x.dtype.itemsize > block_sizes().cap_bytes // 2:
+    if x.ndim == 1 or not lanes_fit(x, axis, x.dtype.itemsize):
         return Array(x)[_every_index(x.shape, picks, axis)]
     return Array(
         through_checks(

@@ -19,6 +19,7 @@ from ..units import KIB, MIB, format_size
 from .readers import Derived, files_behind
 
 BLOCK_BYTES = 2 * MIB  # read at full speed, with the GIL held for a small share of the time
+PRODUCT_BYTES = 64 * MIB
 LEAST_BLOCK_BYTES = 16 * KIB
 LEAST_BASE_BYTES = 64 * MIB  # Python, NumPy and h5py
 LATER_IMPORTS_BYTES = 16 * MIB  # codecs, and the metadata that HDF5 caches
@@ -49,11 +50,12 @@ class Budget:
 
     def sizes(self) -> Sizes:
         if self.block_bytes:
-            return Sizes(self.block_bytes, self.block_bytes, 8 * self.block_bytes)
+            return Sizes(self.block_bytes, self.block_bytes, 8 * self.block_bytes, self.block_bytes)
         target_bytes = BLOCK_BYTES
         while target_bytes > max(LEAST_BLOCK_BYTES, self.free_bytes // 64):
             target_bytes //= 2
-        return Sizes(target_bytes, 8 * target_bytes, 8 * target_bytes)
+        product_bytes = min(PRODUCT_BYTES, 1 << max(1, self.free_bytes // 16).bit_length() - 1)
+        return Sizes(target_bytes, 8 * target_bytes, 8 * target_bytes, product_bytes)
 
     def refusal(self, what: str, needed_bytes: int, span: Span | None) -> RunError:
         total_bytes = self.fixed_bytes + needed_bytes

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.moves import Update
 from ..graph.node import ACTIVE_GRAPH, Graph, Node, pending
 from ..graph.ops import CHECKED, has_kernels
 from ..graph.overflow import site_error
@@ -29,6 +30,7 @@ from .modes import Chooser
 from .pool import Kept, Pool, Unread
 from .runner import Runner
 from .small import SMALL_BYTES, Small
+from .updates import settle_update
 
 MOST_PENDING = 256  # nodes behind one value; more are computed, which bounds recursion and kernels
 MOST_ROUNDS = 4
@@ -88,6 +90,8 @@ class Evaluator:
             values = [self.small.compute(part) for part in parts]
             faulty = node.op is CHECKED and isinstance(values[1], np.ndarray) and values[1].any()
             return node if faulty else parts[0]
+        if isinstance(node.attrs, Update):
+            settle_update(node, self.force, self.pool)
         if node.rounds > MOST_ROUNDS or node.weight > MOST_PENDING:
             self._catch_up(node, parts)
         return node
@@ -156,7 +160,7 @@ class Evaluator:
         args = list(dict.fromkeys(node.args))
         key = node.op.name, node.attrs, node.shape, dtypes, tuple([arg.shape for arg in args])
         if key not in self._small_passes:
-            one_block = Sizes(*[1 << 40] * 3)
+            one_block = Sizes(*[1 << 40] * 4)
             planner = Planner(one_block, lambda _: True, lambda leaf: leaf.value)
             sweep = planner.plan(Goal(node), streamed=True)
             self._small_passes[key] = lower(sweep, one_block, self.chooser)[0]

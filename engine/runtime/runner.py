@@ -226,7 +226,6 @@ def _kept_dtypes(root: Root) -> list[np.dtype]:
 
 def _shrinking(sizes: Sizes) -> Iterator[Sizes]:
     yield sizes
-    while sizes.stretch_bytes > LEAST_BLOCK_BYTES:
-        stretch_bytes = sizes.stretch_bytes // 2
-        sizes = Sizes(min(sizes.target_bytes, stretch_bytes), stretch_bytes, sizes.cap_bytes)
+    while (most_bytes := max(sizes) // 2) >= LEAST_BLOCK_BYTES:
+        sizes = Sizes(*[min(size, most_bytes) for size in sizes])
         yield sizes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..graph.reducers import REDUCERS, fold_whole
 from ..schedule.blocks import part_cost, touched_chunks
 from ..schedule.passes import as_index, hull
 from ..schedule.sweep import in_memory, leaf_footprint
-from ..units import KIB
+from ..units import KIB, MIB
 from .budget import Budget
 from .derived import Arguments
 from .executor import raise_on_overflow
@@ -24,7 +25,8 @@ from .readers import Readers
 from .steps import apply_op
 
 SMALL_BYTES = 256 * KIB
-KEPT_READERS, KEPT_CHUNKS = 3, 1
+KEPT_READERS = 3
+KEPT_BYTES = 32 * MIB  # by each
 CHEAP_READ_COST = 4_000_000  # about 0.4 ms
 
 
@@ -72,22 +74,29 @@ class Small:
 
     def _cheap(self, source: Any, window: Any) -> bool:
         footprint = leaf_footprint(source, window, (None,) * len(window))
-        if self._keeps_chunk(source) and touched_chunks(footprint, footprint.shape) < 2:
+        if source.encoded and touched_chunks(footprint, footprint.shape) <= self._kept_chunks(
+            source
+        ):
             return True
         return part_cost(footprint, footprint.shape) <= CHEAP_READ_COST
 
-    def _keeps_chunk(self, source: Any) -> bool:
-        return source.encoded and source.reader_bytes(KEPT_CHUNKS) <= self.budget.limit_bytes // 32
+    def _kept_chunks(self, source: Any) -> int:
+        """Those of one row if there is room, so that a loop over rows decodes each once."""
+        if not source.encoded:
+            return 0
+        count = math.prod(-(-n // chunk) for n, chunk in zip(source.shape[1:], source.chunks[1:]))
+        room_bytes = min(KEPT_BYTES, self.budget.limit_bytes // 32)
+        return count if source.reader_bytes(count) <= room_bytes else 0
 
     def _read(self, source: Any, region: Region) -> np.ndarray:
-        """A loop over rows finds the chunk of the last row still decoded."""
-        if not self._keeps_chunk(source):
-            return fetch(source, region, self.meter)
         if source not in self._readers:
+            if not source.stamps or source.reader_bytes(0) > self.budget.limit_bytes // 32:
+                return fetch(source, region, self.meter)  # a reader would hold too much
             if len(self._readers) == KEPT_READERS:
-                self.budget.fixed_bytes -= self._readers.popitem()[0].reader_bytes(KEPT_CHUNKS)
-            self.budget.fixed_bytes += source.reader_bytes(KEPT_CHUNKS)
-            self._readers[source] = source.reader(self.meter, KEPT_CHUNKS)
+                closed = self._readers.popitem()[0]
+                self.budget.fixed_bytes -= closed.reader_bytes(self._kept_chunks(closed))
+            self.budget.fixed_bytes += source.reader_bytes(self._kept_chunks(source))
+            self._readers[source] = source.reader(self.meter, self._kept_chunks(source))
         out = np.empty([len(part) for part in region], source.dtype)
         self._readers[source].read(region, out)
         return out

@@ -20,6 +20,7 @@ from ..schedule.passes import (
     Compute,
     Kernel,
     Operand,
+    Pass,
     as_index,
     part_region,
 )
@@ -70,16 +71,16 @@ class NativeStep:
         self.call()
 
 
-def numpy_step(layout: Layout, compute: Compute, block: Region) -> None:
+def numpy_step(plan: Pass, arrays: list[Any], compute: Compute, block: Region) -> None:
     def array(operand: Operand) -> np.ndarray:
-        return viewed(layout.arrays[operand.slot], operand.axes)
+        return viewed(arrays[operand.slot], operand.axes)
 
     args = [array(operand) for operand in compute.operands]
-    outs = [layout.arrays[slot] for slot, _ in compute.results]
+    outs = [arrays[slot] for slot, _ in compute.results]
     if compute.kind != "reduce":
         return apply_op(compute.kind, compute.name, compute.attrs, args, outs[0], compute.labels)
     reducer = REDUCERS[compute.name]
-    if layout.plan.slots[compute.results[0].slot].place != "state":
+    if plan.slots[compute.results[0].slot].place != "state":
         return fold_whole(reducer, compute.attrs, outs[-1], *args)
     region = part_region(compute.shape, compute.labels, block)
     if reducer.into:

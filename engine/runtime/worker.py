@@ -139,7 +139,7 @@ class Worker:
             layout.steps = [
                 NativeStep(layout, step)
                 if isinstance(step, Kernel)
-                else partial(numpy_step, layout, step)
+                else partial(numpy_step, self.plan, layout.arrays, step)
                 for step in self.plan.steps
             ]
             self.timer.compile_seconds += time.perf_counter() - started

@@ -49,12 +49,13 @@ class Footprint(NamedTuple):
 
 class Sizes(NamedTuple):
     """A block aims at `target_bytes`, may grow to `stretch_bytes` if that is much cheaper, and to
-    `cap_bytes` if that spares a pass.
+    `cap_bytes` if that spares a pass. One with a wide matrix product aims at `product_bytes`.
     """
 
     target_bytes: int
     stretch_bytes: int
     cap_bytes: int
+    product_bytes: int
 
 
 class Choice(NamedTuple):
@@ -148,9 +149,10 @@ def _next_length(length: int, extent: int, grain: int, unit: int) -> int:
 @lru_cache(maxsize=512)
 def choose_block(extents: Shape, footprints: tuple[Footprint, ...], sizes: Sizes) -> Choice:
     """Start from the least block, and keep doubling the axis that saves the most."""
-    if any(footprint.kind == "product" for footprint in footprints):  # BLAS repacks for each block
-        sizes = sizes._replace(target_bytes=max(sizes.target_bytes, sizes.stretch_bytes // 2))
     whole = _measure(extents, footprints, extents)
+    if any(footprint.kind == "product" for footprint in footprints):  # BLAS repacks for each block
+        target_bytes = max(sizes.target_bytes, min(sizes.product_bytes, whole.size_bytes // 6))
+        sizes = sizes._replace(target_bytes=target_bytes)
     most_cost = COSTLIEST_BLOCK * sizes.target_bytes + BLOCK_COST
     if whole.size_bytes <= sizes.target_bytes and whole.cost <= most_cost:
         return whole
@@ -209,7 +211,7 @@ def choose_task(
     haste = 1 if any(f.kind == "file" for f in footprints) else 2  # blocks in memory go quickly
     overlapping_elements = 4 * math.prod(task) * any(f.overlaps for f in encoded)
     most_elements = max(
-        LONGEST_TASK * math.prod(block), 8 * state_bytes(task), overlapping_elements
+        haste * LONGEST_TASK * math.prod(block), 8 * state_bytes(task), overlapping_elements
     )
     while math.prod(task) < most_elements:
         options = [

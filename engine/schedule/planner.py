@@ -130,6 +130,10 @@ class Planner:
             relabelled([target, *terms.values()], only(axes)),
             choice,
             {base: self.open(base) for base in bases},
+            {
+                (place_of(leaf), leaf.shape): relabel(labels, only(axes))
+                for leaf, labels in reversed(leaves)
+            },
         )
 
     def _grow(
@@ -193,7 +197,8 @@ class Planner:
 
     def _pays(self, barrier: Node, before: Choice, after: Choice) -> bool:
         """Whether taking the barrier in costs less than a pass of its own."""
-        if after.size_bytes > max(self.sizes.cap_bytes, before.size_bytes):
+        wide_bytes = 1.25 * self.sizes.product_bytes * _is_wide(barrier)
+        if after.size_bytes > max(self.sizes.cap_bytes, wide_bytes, before.size_bytes):
             return False
         if after.cost <= before.cost + 4 * BLOCK_COST:
             return True

@@ -13,6 +13,7 @@ from .blocks import Choice, Footprint, Sizes, choose_block
 
 Term = tuple[Node, Axes]
 """A node as a sweep sees it: with the label of each axis."""
+Place = tuple[bytes, int]
 
 
 class Goal(NamedTuple):
@@ -37,6 +38,7 @@ class Sweep(NamedTuple):
     footprints: tuple[Footprint, ...]
     choice: Choice
     inputs: dict[Node, Any]  # the array or source behind each leaf
+    places: dict[tuple[Place, Shape], Axes]  # the labels of a leaf at each place
 
     @property
     def split_axes(self) -> set[int]:
@@ -91,7 +93,7 @@ def state_labels(node: Node, labels: Axes) -> Axes:
     return tuple(None if axis in node.attrs else label for axis, label in enumerate(labels))
 
 
-def place_of(leaf: Node) -> tuple[bytes, int]:
+def place_of(leaf: Node) -> Place:
     """Equal for leaves that lie so close in one array that reading one reads much of the other."""
     base, window = leaf_of(leaf) or (leaf, ())
     strides = [math.prod(base.shape[axis + 1 :]) for axis in range(base.ndim)]
@@ -121,15 +123,11 @@ def merge(first: Sweep, second: Sweep, sizes: Sizes) -> Sweep | None:
 
     The largest leaf that they share pairs their axes. The other axes become whole.
     """
-    pairs = [
-        (node.size, labels, other_labels)
-        for node, labels in first.leaves
-        for other, other_labels in second.leaves
-        if node.shape == other.shape and place_of(node) == place_of(other)
-    ]
-    size, labels, other_labels = max(pairs, key=lambda pair: pair[0], default=(0, (), ()))
-    if size <= 1:
+    shared = [key for key in second.places if key in first.places]
+    key = max(shared, key=lambda key: math.prod(key[1]), default=None)
+    if key is None or math.prod(key[1]) <= 1:
         return None
+    labels, other_labels = first.places[key], second.places[key]
     theirs = {b: a for a, b in zip(labels, other_labels) if a is not None and b is not None}
     sides = (first, only(theirs.values())), (second, theirs)
     footprints = tuple({f: None for sweep, to in sides for f in relabelled(sweep.footprints, to)})
@@ -138,10 +136,26 @@ def merge(first: Sweep, second: Sweep, sizes: Sizes) -> Sweep | None:
         return None
     if choice.cost > 1.05 * (first.choice.cost + second.choice.cost):
         return None
-    roots = [r._replace(labels=relabel(r.labels, to)) for sweep, to in sides for r in sweep.roots]
-    leaves = {(n, relabel(labels, to)): None for sweep, to in sides for n, labels in sweep.leaves}
-    inputs = first.inputs | second.inputs
-    return Sweep(first.extents, tuple(roots), tuple(leaves), footprints, choice, inputs)
+    first, second = _relabelled_sweep(*sides[0]), _relabelled_sweep(*sides[1])
+    return first._replace(
+        roots=first.roots + second.roots,
+        leaves=tuple(dict.fromkeys(first.leaves + second.leaves)),
+        footprints=footprints,
+        choice=choice,
+        inputs=first.inputs | second.inputs,
+        places=second.places | first.places,
+    )
+
+
+def _relabelled_sweep(sweep: Sweep, mapping: dict[int, int]) -> Sweep:
+    used = {label for footprint in sweep.footprints for label in footprint.labels} - {None}
+    if all(mapping.get(axis) == axis for axis in used if axis is not None):
+        return sweep
+    return sweep._replace(
+        roots=tuple(root._replace(labels=relabel(root.labels, mapping)) for root in sweep.roots),
+        leaves=tuple((leaf, relabel(labels, mapping)) for leaf, labels in sweep.leaves),
+        places={key: relabel(labels, mapping) for key, labels in sweep.places.items()},
+    )
 
 
 def clusters(sweeps: Sequence[Sweep]) -> list[list[Sweep]]:
@@ -154,7 +168,7 @@ def clusters(sweeps: Sequence[Sweep]) -> list[list[Sweep]]:
             number = leaders[number]
         return number
 
-    first_readers: dict[tuple[bytes, int], int] = {}
+    first_readers: dict[Place, int] = {}
     for number, sweep in enumerate(sweeps):
         largest = max([leaf.size for leaf, _ in sweep.leaves], default=0)
         for leaf, _ in sweep.leaves:

@@ -30,28 +30,25 @@ def group_reads(
 ) -> tuple[Read, ...]:
     """Windows that move together and lie close, like `x[1:]` and `x[:-1]`, share a read."""
     reads: list[Read] = []
-
-    def motion(slot: int, window: Region) -> list[Any]:
-        return [
-            label is not None and (label, part.step)
-            for label, part in zip(slots[slot].labels, window)
-        ]
-
-    for number, slot, window in leaves:
-        part = ((slot, window),)
-        for place, read in enumerate(reads):
-            if (
-                read.input != number
-                or loaded[number]
-                or motion(*read.parts[0]) != motion(slot, window)
-            ):
-                continue
-            apart = hull_elements(read.parts, slots, block) + hull_elements(part, slots, block)
-            if hull_elements(read.parts + part, slots, block) <= 2 * apart:
-                reads[place] = read._replace(parts=read.parts + part)
-                break
+    latest: dict[Any, tuple[int, Region]] = {}  # for each way of moving: a read, and its hull
+    for number, slot, window in sorted(leaves, key=lambda leaf: [part.start for part in leaf[2]]):
+        if loaded[number]:
+            reads.append(Read(number, ((slot, window),), None))
+            continue
+        labels, region = slots[slot].labels, first_region(slots[slot], window, block)
+        motion = (
+            number,
+            *[label is not None and (label, w.step) for label, w in zip(labels, window)],
+        )
+        at, before = latest.get(motion, (None, region))
+        both = hull([before, region])
+        sizes = [math.prod(map(len, one)) for one in (both, before, region)]
+        if at is not None and sizes[0] <= 2 * (sizes[1] + sizes[2]):
+            reads[at] = reads[at]._replace(parts=(*reads[at].parts, (slot, window)))
+            latest[motion] = at, both
         else:
-            reads.append(Read(number, part, None if loaded[number] else 0))
+            latest[motion] = len(reads), region
+            reads.append(Read(number, ((slot, window),), 0))
     return tuple(reads)
 
 
