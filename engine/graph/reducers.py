@@ -281,7 +281,10 @@ def _grouped(reducer: Reducer) -> Reducer:
         labels = np.broadcast_to(y, x.shape[: len(axes)] + y.shape[len(axes) :]).reshape(-1)
         cells = cells[(slice(None), *[0] * (len(axes) - 1))]
         rows = x.reshape(len(labels), *cells.shape[1:]).astype(cells.dtype, copy=False)
-        if cells[0].size < WIDE_ROW_ELEMENTS:
+        if 1 < (width := cells[0].size) < WIDE_ROW_ELEMENTS and cells.flags.c_contiguous:
+            labels = (labels[:, None].astype(np.intp) * width + np.arange(width)).reshape(-1)
+            return ufunc.at(cells.reshape(-1), labels, rows.reshape(-1))  # its fast case
+        if width < WIDE_ROW_ELEMENTS:
             return ufunc.at(cells, labels, rows)
         for label, row in zip(labels, rows):
             ufunc(cells[label], row, out=cells[label])

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-from ..graph.node import STAGED, Graph, Node
+from ..graph.node import STAGED, Graph, Node, pending
 from ..schedule.blocks import Sizes
 from ..schedule.lower import lower
 from ..schedule.planner import Blocked, Planner
@@ -75,7 +75,8 @@ class Agenda:
 
     def _run(self, ready: list[Sweep], waiting: Waiting) -> list[Goal]:
         """Run the first sweep with those that can join it, and return the goals that it wrote."""
-        self.runner.chooser.note_work(max(math.prod(f.shape) for f in ready[0].footprints))
+        elements = max(math.prod(footprint.shape) for footprint in ready[0].footprints)
+        self.runner.chooser.note_work(elements * len(pending([ready[0].roots[0].goal.node])))
         needed_bytes = 0
         for sweep in self._candidates(ready, waiting):
             try:

@@ -61,10 +61,7 @@ class Evaluator:
         self.chooser = Chooser(options.mode, self.budget, inputs)
         self.pool = Pool(options.scratch or Path(tempfile.gettempdir()), dry)
         self.runner = Runner(self.budget, self.pool, self.chooser, options.threads, listener)
-        small_bytes = min(SMALL_BYTES, max(16, self.budget.sizes().target_bytes)) * (
-            options.mode != "compiled"
-        )
-        self.small = Small(small_bytes, dry, self.budget, self.hold, self._in_kernel)
+        self.small = Small(self.chooser, dry, self.hold, self._in_kernel)
         self.agenda = Agenda(graph, self.runner, self.small)
         self.planner = self.agenda.planner
         self._small_passes: dict[Any, Pass] = {}

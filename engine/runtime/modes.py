@@ -19,7 +19,7 @@ from ..units import MIB
 from .budget import COMPILER_BYTES, COMPILING_BYTES, Budget
 
 LARGE_INPUT_BYTES = 64 * MIB  # below this, NumPy is done before cached kernels have been loaded
-LARGE_WORK_ELEMENTS = 1 << 25
+LARGE_WORK_ELEMENTS = 1 << 29  # counted once for each op: about what compiling takes
 LEAST_ROOM_BYTES = 48 * MIB  # that must be left beside the compiler
 
 

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 
 from ...formats.base import Meter, Reader, Region
-from ..graph.node import Node
+from ..graph.node import FEW_ELEMENTS, Node
 from ..graph.ops import CHECKED
 from ..graph.reducers import REDUCERS, fold_whole
 from ..schedule.blocks import part_cost, touched_chunks
 from ..schedule.passes import as_index, hull
-from ..schedule.sweep import in_memory, leaf_footprint
+from ..schedule.sweep import base_of, in_memory, leaf_footprint
 from ..units import KIB, MIB
-from .budget import Budget
 from .derived import Arguments
 from .executor import raise_on_overflow
 from .layout import positions, viewed
+from .modes import Chooser
 from .pool import Unread, fetch
 from .readers import Readers
 from .steps import apply_op
@@ -31,21 +31,24 @@ CHEAP_READ_COST = 4_000_000  # about 0.4 ms
 
 
 class Small:
-    """With a limit of 0, only what involves no arithmetic is done here.
+    """In compiled mode, only what involves no arithmetic is done here.
 
     `in_kernel` computes a node whose arguments are known if the run has a kernel for it.
     """
 
     def __init__(
         self,
-        limit_bytes: int,
+        chooser: Chooser,
         dry: bool,
-        budget: Budget,
         hold: Callable[[Node, Any], None],
         in_kernel: Callable[[Node], Any],
     ) -> None:
-        self.limit_bytes, self.dry, self.hold, self.in_kernel = limit_bytes, dry, hold, in_kernel
-        self.budget = budget
+        self.chooser, self.dry, self.hold, self.in_kernel = chooser, dry, hold, in_kernel
+        self.budget = chooser.budget
+        target_bytes = self.budget.sizes().target_bytes
+        self.limit_bytes = min(SMALL_BYTES, max(16, target_bytes)) * (chooser.mode != "compiled")
+        # With no kernels to fuse them, ops on arrays that stay in cache gain nothing from a pass.
+        self.medium_bytes = 0 if self.budget.block_bytes else 4 * target_bytes
         self.meter = Meter()  # of all that is read outside passes
         self._readers: dict[Any, Reader] = {}
 
@@ -53,13 +56,19 @@ class Small:
         arithmetic = node.op.kind in ("elementwise", "reduce")
         return node.nbytes <= (self.limit_bytes if arithmetic or self.limit_bytes else SMALL_BYTES)
 
+    def _is_medium(self, node: Node) -> bool:
+        if node.nbytes > self.medium_bytes or self.chooser.compiles:
+            return False
+        data = base_of(node).value
+        return data is None or in_memory(data)
+
     def is_step(self, node: Node) -> bool:
         """Whether a pending node can be computed here once its arguments are."""
         return node.value is None and self._fits(node) and all(map(self._fits, node.args))
 
     def covers(self, node: Node, seen: set[Node] | None = None) -> bool:
         kind = node.op.kind
-        if not self._fits(node):
+        if not self._fits(node) and not self._is_medium(node):
             return False
         if node.value is not None:
             return in_memory(node.value) or self._cheap(node.value, tuple(map(range, node.shape)))
@@ -139,6 +148,8 @@ class Small:
         if node.op.rounds and (value := self.in_kernel(node)) is not None:
             return value
         out = np.empty(node.shape, node.dtype)
+        if (elements := max([out.size, *[arg.size for arg in args]])) > FEW_ELEMENTS:
+            self.chooser.note_work(elements)
         if node.op.kind == "reduce":
             fold_whole(REDUCERS[node.op.name], node.attrs, out, *args)
         elif node.op.kind == "move":
