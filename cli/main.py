@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import resource
 import signal
 import sys
 from collections.abc import Callable
@@ -13,6 +15,7 @@ from ..engine.errors import MatmillError, PlanError
 
 EXIT_FAILED_RUN = 1
 EXIT_BAD_PLAN = 2
+OPEN_FILES = 10_240  # the most that macOS grants
 PLAIN_OPTIONS: dict[str, Callable[[str], Any]] = {
     "--mode": str, "--threads": int, "--memory": str, "--block-bytes": str, "--head": int,
     "--scratch": Path, "--report": Path,
@@ -53,6 +56,10 @@ def _stop(number: int, _frame: Any) -> None:
 
 
 def _prepare_process() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # each spilled value holds a file open
+    with contextlib.suppress(ValueError, OSError):
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under `nohup`
             signal.signal(number, _stop)

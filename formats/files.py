@@ -140,6 +140,12 @@ class DurableFile(OpenFile):
         self.path = path
         self._pending_bytes = 0
 
+    def allocate(self, offset: int, size_bytes: int) -> None:
+        """One stretch of the disk takes scattered writes faster. It is only a hint."""
+        if sys.platform == "linux" and size_bytes >= WRITE_BACK_BYTES:
+            stretch = ctypes.c_int64(offset), ctypes.c_int64(size_bytes)
+            ctypes.CDLL(None).fallocate(self.descriptor, 0, *stretch)
+
     def wrote(self, size_bytes: int) -> None:
         self._pending_bytes += size_bytes
         if self._pending_bytes >= WRITE_BACK_BYTES and sys.platform == "linux":

@@ -84,3 +84,26 @@ for _ in range(12):
     r = (r[2:, 1:-1] + r[:-2, 1:-1] + r[1:-1, 2:] + r[1:-1, :-2]) / 4
 """
     check(program, {"x": INPUTS["X"].reshape(800, 600)}, ["r"], mode="numpy", block_bytes=1 << 18)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "p = np.pad(r, 1, 'edge'); r = p[2:, 1:-1] + p[:-2, 1:-1] + p[1:-1, 2:] + p[1:-1, :-2]",
+        "r[1:-1] = (r[2:] + r[:-2]) / 2",
+        "r = sum(np.roll(r, by, axis) for by in (1, -1) for axis in (0, 1)) / 4",
+    ],
+)
+def test_nested_moves_do_not_multiply(step):
+    program = f"r = x.copy()\nfor _ in range(8):\n    {step}"
+    result = check(
+        program, {"x": INPUTS["X"].reshape(800, 600)}, ["r"], mode="numpy", block_bytes=1 << 18
+    )
+    peaks = [record["predicted_peak_bytes"] for record in result.timing["passes"]]
+    assert max(peaks) - min(peaks) < 256 << 20
+
+
+def test_blocks_that_grow_by_a_sliver(tmp_path):
+    x = np.ones((40_000, 3))
+    files = stored(tmp_path, {"x": x}, {"x": {"chunks": (40_000, 1), "compression": "lzf"}})
+    check("r = np.pad(x, 2)", {"x": x}, ["r"], {"inputs": files})

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ...formats.base import Region, Shape
-from .links import links, loop_shape, whole_axes
+from .links import broadcast_shapes, links, loop_shape, whole_axes
 from .node import ACTIVE_GRAPH, LEAF_KINDS, SLICE, STAGED, VIEW, Axes, Node, Op, constant, make
 from .ops import ASTYPE, BROADCAST, CHECKED, ELEMENTWISE, WHERE
 from .reducers import Reducer
@@ -41,7 +41,7 @@ def through_checks(move: Callable[[Node], Node], node: Node) -> Node:
 def elementwise(op: Op, args: Sequence[Node], dtype: np.dtype, shape: Shape | None = None) -> Node:
     if shape is None:
         shapes = {arg.shape for arg in args if arg.shape}
-        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+        shape = broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
     if all(arg.op is not CHECKED for arg in args):
         return simplify(make(op, tuple(args), None, shape, dtype))
     values = [arg.args[0] if arg.op is CHECKED else arg for arg in args]
@@ -96,7 +96,7 @@ def reduce(
 
     A reducer with several results for each position has its `cells` along the first of them.
     """
-    loop = np.broadcast_shapes(*[arg.shape for arg in args])
+    loop = broadcast_shapes(*[arg.shape for arg in args])
     shape = tuple(
         n if a not in axes else cells if a == min(axes) else 1 for a, n in enumerate(loop)
     )

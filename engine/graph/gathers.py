@@ -25,7 +25,8 @@ class Take(Move):
     axis: int
     grain: int
     piece: int
-    copies = 5
+    merges: bool  # whether cells are so cheap that, among many reads, those between are read too
+    copies = 3
 
     def fill(self, region: Region, out: np.ndarray, get: Getters) -> None:
         indices = np.array(get[1]((region[self.axis],)), np.intp)
@@ -36,7 +37,7 @@ class Take(Move):
             if (indices[1:] < indices[:-1]).any():
                 order = np.argsort(indices)
                 indices = indices[order]
-            edges = _runs(indices, self.grain, most_rows)
+            edges = _runs(indices, self.grain, most_rows, most_rows if self.merges else 0)
         else:
             edges = [0, len(indices)]
         for start, stop in itertools.pairwise(edges):
@@ -53,11 +54,11 @@ class Take(Move):
         return max(elements, self.piece)
 
 
-def _runs(indices: np.ndarray, grain: int, most_rows: int) -> list[int]:
+def _runs(indices: np.ndarray, grain: int, most_rows: int, widest_grain: int) -> list[int]:
     """Where rising indices are cut: at a cell that holds none, and before a run grows too long."""
     gaps = np.flatnonzero(np.diff(indices) > grain)
     while len(gaps := gaps[indices[gaps + 1] // grain - indices[gaps] // grain > 1]) > MOST_READS:
-        if grain * 2 > most_rows:
+        if grain * 2 > widest_grain:
             break
         grain *= 2
     edges = [0]

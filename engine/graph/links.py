@@ -5,10 +5,14 @@ Slicing, scheduling and lowering all follow from this one description of each ki
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from ...formats.base import Shape
 from .node import Axes, Node
+
+broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)  # NumPy builds arrays to find it
 
 
 def loop_shape(node: Node) -> Shape:
@@ -16,9 +20,7 @@ def loop_shape(node: Node) -> Shape:
     if node.op.kind != "reduce":
         return node.shape
     first, *others = node.args
-    return (
-        np.broadcast_shapes(first.shape, *[arg.shape for arg in others]) if others else first.shape
-    )
+    return broadcast_shapes(first.shape, *[arg.shape for arg in others]) if others else first.shape
 
 
 def whole_axes(node: Node) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .links import broadcast_shapes
 from .node import Op
 
 State = tuple[np.ndarray, ...]
@@ -85,7 +86,7 @@ def _contract(
     left = [a for a in kept if y.shape[a] == 1 != x.shape[a]]
     right = [a for a in kept if x.shape[a] == 1 != y.shape[a]]
     batch = [a for a in kept if a not in left + right]
-    shape = np.broadcast_shapes(x.shape, y.shape)
+    shape = broadcast_shapes(x.shape, y.shape)
     stack = [shape[a] for a in batch]
     m, k, n = (math.prod(shape[a] for a in group) for group in (left, axes, right))
     a = x.astype(dtype, copy=False).transpose([*batch, *left, *axes, *right]).reshape(*stack, m, k)
@@ -277,10 +278,11 @@ def _grouped(reducer: Reducer) -> Reducer:
     def into(state: State, axes: tuple[int, ...], _origin: int, x: Any, y: Any) -> None:
         front = range(len(axes))
         x, y, cells = (np.moveaxis(a, axes, front) for a in (x, y, state[0]))
-        x = np.broadcast_to(x, np.broadcast_shapes(x.shape, y.shape))
+        x = np.broadcast_to(x, broadcast_shapes(x.shape, y.shape))
         labels = np.broadcast_to(y, x.shape[: len(axes)] + y.shape[len(axes) :]).reshape(-1)
-        cells = cells[(slice(None), *[0] * (len(axes) - 1))]
-        rows = x.reshape(len(labels), *cells.shape[1:]).astype(cells.dtype, copy=False)
+        dtype = np.dtype(cells.dtype.str)  # `at` is 25 times as slow on an equal copy of a dtype
+        cells = cells[(slice(None), *[0] * (len(axes) - 1))].view(dtype)
+        rows = x.reshape(len(labels), *cells.shape[1:]).astype(dtype, copy=False).view(dtype)
         if 1 < (width := cells[0].size) < WIDE_ROW_ELEMENTS and cells.flags.c_contiguous:
             labels = (labels[:, None].astype(np.intp) * width + np.arange(width)).reshape(-1)
             return ufunc.at(cells.reshape(-1), labels, rows.reshape(-1))  # its fast case

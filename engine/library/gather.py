@@ -24,9 +24,10 @@ from ..units import KIB
 from .array import Array
 from .buckets import INDEX, MOST_BUCKETS, block_sizes, partition
 from .elementwise import choose
-from .reductions import all_
+from .reductions import all_, max_
 
 GRAIN_BYTES = 64 * KIB  # of unchunked data: reading less takes about as long
+TINY_CHUNK_BYTES = 2 * KIB
 MASK_SEGMENT = 1 << 18
 PUT_STRIDE = 1 << 12
 
@@ -131,10 +132,21 @@ def _grain(x: Node, axis: int) -> int:
         if (
             (chunks := file.value.chunks)
             and file.ndim == x.ndim
-            and file.shape[axis] == x.shape[axis]
+            and file.shape[axis] >= x.shape[axis]
         ):
             return chunks[axis]
     return max(1, GRAIN_BYTES // (math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize))
+
+
+def _trimmed(x: Node, indices: Node, axis: int) -> tuple[Node, Node]:
+    """Without the rows after the last that is wanted, if those are most of it."""
+    indices = Array(staged(indices)).node
+    try:
+        length = int(max_(Array(indices))) + 1
+    except NotKnown:
+        return x, indices
+    wanted = tuple(range(length if other == axis else n) for other, n in enumerate(x.shape))
+    return window(x, wanted) if 2 * length < x.shape[axis] else x, indices
 
 
 def take(x: Node, indices: Node, axis: int, rising: bool = False) -> Node:
@@ -144,6 +156,8 @@ def take(x: Node, indices: Node, axis: int, rising: bool = False) -> Node:
         return constant(np.empty(shape, x.dtype))
     if x.op is CHECKED:
         return through_checks(lambda part: take(part, indices, axis, rising), x)
+    if not rising and x.nbytes > max(SMALL_BYTES, indices.nbytes) and files_behind(x):
+        x, indices = _trimmed(x, indices, axis)
     length, grain = x.shape[axis], _grain(x, axis)
     reused = indices.size > length and not rising
     if (reused or x.nbytes <= SMALL_BYTES or in_memory(x.value)) and (table := as_table(x)):
@@ -152,9 +166,12 @@ def take(x: Node, indices: Node, axis: int, rising: bool = False) -> Node:
     flat = flat if rising else Array(staged(flat)).node
     piece = max(SLACK_ELEMENTS // 16, block_sizes().target_bytes // x.dtype.itemsize)
 
+    chunked = [file.value.chunks for file in files_behind(x)[:1] if file.value.chunks]
+    merges = not chunked or math.prod(chunked[0]) * x.dtype.itemsize < TINY_CHUNK_BYTES
+
     def nearby(flat: Node) -> Node:
         taken = (*x.shape[:axis], flat.size, *x.shape[axis + 1 :])
-        return move(Take(axis, grain, piece), [x, flat], taken, x.dtype, [0])
+        return move(Take(axis, grain, piece, merges), [x, flat], taken, x.dtype, [0])
 
     one_block = math.prod(shape) * x.dtype.itemsize <= block_sizes().target_bytes // 2
     if rising or one_block or grain * flat.size <= 2 * length or _rises(flat):

@@ -63,6 +63,7 @@ class Grouping:
         most_bytes = max(
             2 * sizes.cap_bytes, min(evaluator().budget.free_bytes // 32, 256 * sizes.target_bytes)
         )
+        most_bytes = min(most_bytes, evaluator().budget.free_bytes // 10)
         if not any(file.value.encoded for file in files_behind(x)):
             width = min(width, GRAIN_BYTES // 8)
         return self.cells * width * 8 <= most_bytes

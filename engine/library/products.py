@@ -13,6 +13,7 @@ import numpy as np
 
 from ..errors import PlanError
 from ..graph.build import apply, astype, broadcast, reduce, staged, view
+from ..graph.links import broadcast_shapes
 from ..graph.node import Node, constant
 from ..graph.overflow import FLOAT, bounds_of, corners, guard, narrowed, strays
 from ..graph.reducers import DOT, SUM, widened
@@ -30,7 +31,7 @@ Names = Sequence[Hashable]
 
 def _dot(a: Node, b: Node, axes: tuple[int, ...], dtype: np.dtype) -> Node:
     """In `dtype` through BLAS if both operands are used repeatedly, and else in full precision."""
-    loop = np.broadcast_shapes(a.shape, b.shape)
+    loop = broadcast_shapes(a.shape, b.shape)
     if loop in (a.shape, b.shape):
         return reduce(DOT, [a, b], axes, widened(dtype))
     a, b = astype(a, dtype), astype(b, dtype)

@@ -27,7 +27,8 @@ from .shapes import as_shape, is_fortran, moveaxis, ravel, stack_arrays
 from .typed import cast, common_shape, promoted
 
 selects = family(
-    "Reads only the chunks that hold what is selected. Scattered indices cost about one scan."
+    "Along one axis, reads only the chunks that hold what is selected, unless chunks are under "
+    "2 KiB or the indices are many for the rows they span. Scattered indices cost about one scan."
 )
 finds = family("One pass for the mask, which is kept and may spill.")
 

@@ -11,6 +11,7 @@ import numpy as np
 from ...formats.base import Shape
 from ..errors import PlanError
 from ..graph.build import BOOL, astype, broadcast, elementwise
+from ..graph.links import broadcast_shapes
 from ..graph.node import Node, constant, scalar_of
 from ..graph.ops import ELEMENTWISE, WHERE
 from ..graph.overflow import bounds_of, check_arithmetic, fits, flagged
@@ -37,7 +38,7 @@ def as_dtype(spec: Any) -> np.dtype:
 def common_shape(shapes: Sequence[Shape]) -> Shape:
     distinct = {shape for shape in shapes if shape}
     try:
-        return np.broadcast_shapes(*distinct) if len(distinct) > 1 else next(iter(distinct), ())
+        return broadcast_shapes(*distinct) if len(distinct) > 1 else next(iter(distinct), ())
     except ValueError:
         pass
     long, short = sorted(distinct, key=len, reverse=True)[:2]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
@@ -16,10 +16,12 @@ from ..schedule.sweep import Goal, Root, Sweep, clusters, in_memory, merge
 from ..schedule.workspace import cached_chunks
 from .budget import LEAST_BLOCK_BYTES
 from .derived import Computed, Moved
+from .readers import readers_of
 from .runner import DoesNotFit, Runner, span_of
 from .small import Small
 
 READS_WORTH_A_COPY = {True: 1, False: 3}  # other passes over an input, by whether it is encoded
+MOST_NESTED_READERS = 24
 
 Waiting = dict[Goal, Blocked]
 
@@ -215,10 +217,20 @@ class Agenda:
                     cuts += blocked.cuts
             if cuts:
                 raise Blocked(cuts)
+            _refuse_deep_nests(dict(zip(node.args, args)), args)
             return Moved(node, args)
         if node.op is STAGED or node.nbytes <= self.planner.sizes.target_bytes:
             raise Blocked([node])
         sweep = self.planner.plan(Goal(node), streamed=True)
+        _refuse_deep_nests(sweep.inputs, sweep.inputs.values())
         plan, inputs = lower(sweep, self.planner.sizes, self.runner.chooser, any_region=True)
         counts = [cached_chunks(plan, at, value, on_grid=False) for at, value in enumerate(inputs)]
         return Computed(plan._replace(task=plan.block, cached_chunks=tuple(counts)), inputs)
+
+
+def _refuse_deep_nests(opened: dict[Node, Any], uses: Iterable[Any]) -> None:
+    """Each use of a derived source computes it again, so nests of them grow exponentially."""
+    if sum(map(readers_of, uses)) > MOST_NESTED_READERS:
+        nests = [node for node, value in opened.items() if readers_of(value) > 4]
+        if nests:
+            raise Blocked(nests)

@@ -17,7 +17,7 @@ from ..schedule.sweep import in_memory
 from .budget import steps_bytes
 from .executor import raise_on_overflow
 from .layout import viewed
-from .readers import Derived, Readers
+from .readers import Derived, Readers, readers_of
 from .worker import Worker
 
 MOST_OPEN_ARGUMENTS = 8  # a join of thousands of arrays reads a few at a time
@@ -76,6 +76,7 @@ class Moved(Derived):
     def __init__(self, node: Node, args: Sequence[Any]) -> None:
         self.shape, self.dtype, self.args = node.shape, node.dtype, args
         self.move: Move = node.attrs
+        self.readers = 1 + sum(map(readers_of, args))
         self.sources = [arg for arg in args if not in_memory(arg)]
         self.chunks = self.move.chunks([None if in_memory(arg) else arg.chunks for arg in args])
         costly = self.move.costly or any(source.encoded for source in self.sources)
@@ -111,6 +112,7 @@ class Computed(Derived):
 
     def __init__(self, plan: Pass, inputs: Sequence[Any]) -> None:
         self.plan, self.inputs = plan, inputs
+        self.readers = 1 + sum(map(readers_of, inputs))
         (slot, _), self.shape, self.labels, _ = plan.writes[0]
         self.dtype = plan.slots[slot].dtype
         self.chunks = self._grain()

@@ -42,6 +42,7 @@ class Derived:
 
     shape: Shape
     dtype: np.dtype
+    readers: int  # that opening it opens, its own among them
 
     def uses(self, cached_chunks: int) -> Iterable[tuple[Any, int]]:
         raise NotImplementedError
@@ -55,3 +56,7 @@ class Derived:
 
     def reader(self, meter: Meter, cached_chunks: int) -> Reader:
         return self.open(Readers(meter, [(self, cached_chunks)]))
+
+
+def readers_of(value: Any) -> int:
+    return value.readers if isinstance(value, Derived) else 0

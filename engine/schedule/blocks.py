@@ -170,7 +170,9 @@ def choose_block(extents: Shape, footprints: tuple[Footprint, ...], sizes: Sizes
                 longer = _next_length(length, extents[axis], grains[axis], units[axis])
                 block = (*best.block[:axis], longer, *best.block[axis + 1 :])
                 choice = _measure(extents, footprints, block)
-                saving = 1 - (choice.cost / best.cost) ** (1 / math.log2(longer / length))
+                saving = 1 - min(2, choice.cost / best.cost) ** min(
+                    8, 1 / math.log2(longer / length)
+                )
                 cheap = choice.cost * math.prod(block) / math.prod(extents) <= most_cost
                 if (cheap and choice.size_bytes <= target_bytes) or (
                     saving >= WORTH_STRETCHING and choice.size_bytes <= stretch_bytes

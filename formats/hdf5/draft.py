@@ -72,6 +72,7 @@ class Hdf5Draft:
                 dataset = _create_contiguous(group, name, shape, dtype)
                 offset = 0 if 0 in shape else dataset.id.get_offset()
                 sink = ContiguousSink(self._file, offset, shape, dtype)
+                self._file.allocate(offset, dataset.nbytes)
             dataset.attrs.update(attributes)
             self._hdf5.flush()  # gives the file its full length
         self._members[member] = like

@@ -77,3 +77,9 @@
 - name: parts of an array are each read once
   program: r = [part.std() for part in np.split(X, 20)]
   scans: 1
+- name: many indices far apart skip the chunks between them
+  program: r = C[np.arange(0, len(C), 4000)]
+  scans: 0.26
+- name: many indices into a few rows read only those
+  program: r = C[np.arange(300_000) * 7 % 5000]
+  scans: 0.02
