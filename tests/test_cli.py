@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
@@ -146,15 +147,17 @@ def test_a_signal_leaves_nothing_behind(number):
 def test_a_terminal_gets_a_bar_and_its_cursor_back():
     ours, theirs = pty.openpty()
     words = ["exec", plan("while True:\n  k += 1\n  y = float((x * k).sum())"), "--mode", "numpy"]
+    words += ["--block-bytes", "64KiB"]  # so that every turn is a pass
     environment = os.environ | {"TERM": "xterm"}
     with subprocess.Popen([*COMMAND, *words], stderr=theirs, env=environment) as process:
         os.close(theirs)
         seen = b""
-        while b" left" not in seen:
+        while b" left" not in seen and select.select([ours], [], [], 60)[0]:
             seen += os.read(ours, 4096)
         process.terminate()
         with contextlib.suppress(OSError):
             while more := os.read(ours, 4096):
                 seen += more
     os.close(ours)
+    assert b" left" in seen
     assert seen.rindex(b"\x1b[?25h") > seen.rindex(b"\x1b[?25l")
