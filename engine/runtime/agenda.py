@@ -30,7 +30,9 @@ class Agenda:
     def __init__(self, graph: Graph, runner: Runner, small: Small) -> None:
         self.graph, self.runner, self.small = graph, runner, small
         self.budget, self.pool = runner.budget, runner.pool
-        self.planner = Planner(self.budget.sizes(), self._can_keep, self._open_leaf)
+        self.planner = Planner(
+            self.budget.sizes(), self._can_keep, self._open_leaf, lambda: runner.chooser.compiles
+        )
         self._waits: WeakKeyDictionary[Node, list[ref[Node]]] = WeakKeyDictionary()
         self._passes_over: Counter[bytes] = Counter()
         self._more_to_come = True

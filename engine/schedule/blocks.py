@@ -15,7 +15,9 @@ from .passes import part_shape
 
 BLOCK_COST = 300_000  # the interpreter's share of a block
 CALL_COST = 60_000  # a system call, with the GIL given up and won back
-WRITE_CALL_COST = 2_000_000  # scattered writes also slow the disk, which is the limit
+# Scattered writes slow the disk, which is the limit. Where short reads are made in batches, it pays
+# to take many of those for one write less.
+WRITE_CALL_COST = {False: 200_000, True: 16_000_000}
 GAP_BYTES = 16_384  # that a reader goes through rather than making another call
 DECODE_COST = 8  # for each byte that a codec gives
 KEEP_COST = 8  # for each byte that goes to fresh memory or a scratch file, and is read back
@@ -40,6 +42,7 @@ class Footprint(NamedTuple):
     encoded: bool = False
     name: int = 0
     overlaps: bool = False  # neighbouring blocks need some of the same chunks
+    batched: bool = False  # an output of a pass that can read in batches
     sparse: bool = False  # a state of which a block touches only some cells
 
     @property
@@ -95,7 +98,7 @@ def part_cost(footprint: Footprint, part: Shape) -> float:
     if kind == "memory":
         return MEMORY_COST * _runs_cost(part, steps, stored, itemsize, 1024)
     if chunks is None:
-        call_cost = WRITE_CALL_COST if kind == "output" else CALL_COST
+        call_cost = WRITE_CALL_COST[footprint.batched] if kind == "output" else CALL_COST
         return _runs_cost(part, steps, stored, itemsize, call_cost)
     if encoded:
         each = math.prod(chunks) * itemsize * DECODE_COST + CALL_COST

@@ -51,14 +51,19 @@ class Blocked(Exception):
 
 class Planner:
     """`can_keep` says whether memory has room for a node. `open_leaf` gives the array or source
-    behind a leaf, and may raise `Blocked`.
+    behind a leaf, and may raise `Blocked`. `compiles` says whether the run uses compiled code.
     """
 
     def __init__(
-        self, sizes: Sizes, can_keep: Callable[[Node], bool], open_leaf: Callable[[Node], Any]
+        self,
+        sizes: Sizes,
+        can_keep: Callable[[Node], bool],
+        open_leaf: Callable[[Node], Any],
+        compiles: Callable[[], bool] = bool,
     ) -> None:
         self.sizes = sizes
         self.can_keep = can_keep
+        self.compiles = compiles
         self._open_leaf = open_leaf
         self._opened: dict[Node, Any] = {}
         self._depth = 0
@@ -261,7 +266,16 @@ class Planner:
             return Footprint("value", node.shape, root.labels, 1)
         steps, chunks = (1,) * node.ndim, sink.chunks if sink else None
         itemsize = node.dtype.itemsize
-        return Footprint("output", node.shape, root.labels, itemsize, node.shape, steps, chunks)
+        return Footprint(
+            "output",
+            node.shape,
+            root.labels,
+            itemsize,
+            node.shape,
+            steps,
+            chunks,
+            batched=self.compiles(),
+        )
 
 
 def _discount_tables(tables: list[Term], terms: Terms) -> None:
